@@ -1,0 +1,211 @@
+"""What a back end provides: the few hot loops that exist twice, and access to its arrays.
+
+Results never depend on how trees or queries are batched: each query's sums run in a fixed order.
+Methods take valid input and may be called from several threads at once.
+
+Randomness comes from two functions of uint32, the same on both back ends::
+
+    mix(key, value):                        shuffle(key, index, size):   # permutes range(size)
+        x = key ^ value * 0x9E3779B9            bits = bit_length(size) // 2
+        x = (x ^ x >> 16) * 0x7FEB352D          highs = ceil(size / 2**bits)
+        x = (x ^ x >> 15) * 0x846CA68B          repeat:
+        return x ^ x >> 16                          high, low = divmod(index, 2**bits)
+                                                    for step in 0, 2, 4:
+    below(x, size) = x * size >> 32                     low ^= mix(key + step, high) % 2**bits
+        (in 64 bits)                                    high += below(mix(key + step + 1, low), highs)
+                                                        high %= highs
+                                                    index = high * 2**bits + low
+                                                until index < size
+                                                return (index + below(mix(key, 2**32 - 1), size)) % size
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpuforest.backends.layout import (
+    Array,
+    Leaves,
+    LocalData,
+    Neighbourhoods,
+    Rules,
+    Sampling,
+    Seeds,
+    Summaries,
+    Training,
+    Trees,
+)
+
+
+class Backend(Protocol):
+    name: str  # "cpu" or "cuda:0"
+    xp: Any  # numpy or cupy
+    threaded: bool  # whether batches run side by side on host threads
+    batch_bytes: int  # scratch memory beyond which a larger batch of queries gains nothing
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Make this the calling thread's device. Every other call is made inside."""
+
+    def free_bytes(self) -> int:
+        """Memory that could be allocated now."""
+
+    def asarray(self, array: Any) -> Array:
+        """A C-contiguous array on this device, from a host array or any device's DLPack array."""
+
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    def csr(self, data: Array, indices: Array, indptr: Array, columns: int) -> Any:
+        """A sparse matrix on this device."""
+
+    def erfcx(self, x: Array) -> Array: ...
+
+    def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
+        """Codes (m, p) of float32 or float64 values: 1 + the edges below, or MISSING for NaN.
+
+        Column j has the ascending float64 edges ``edges[offsets[j]:offsets[j + 1]]`` (int64).
+        """
+
+    def choosing_draws(self, sampling: Sampling, keys: Array, n_rows: int) -> Array:
+        """(trees, n) uint8: how often each row is drawn to choose the splits of each tree."""
+
+    def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
+        """An upper estimate of the scratch memory of `grow` or `fill`, for each tree in the call."""
+
+    def growth_batch(self, training: Training) -> int:
+        """The number of trees beyond which a larger call to `grow` or `fill` gains nothing."""
+
+    def grow(
+        self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray
+    ) -> tuple[Trees, Leaves, Array]:
+        """Grow a tree for each seed. Return them, their `fill`, and gains (trees, p) float64.
+
+        `stop` is a host array of one uint8. Once it is set, the call may return anything.
+
+        VALUES and CLASSES give the same trees on every back end, so what follows is exact: IEEE
+        arithmetic in the order written, with no fused multiply-add, and ties to even in `rint`.
+
+        **Nodes.** The root has the tree's ROOT_KEY; a child has ``mix(key, 1)`` on the left and
+        ``mix(key, 2)`` on the right. A node of `rows` distinct choosing rows stays a leaf at
+        `max_depth`, below `min_samples_split` rows, or if no cut scores above 0.
+
+        **Weights** are integers: a row's draws, or with case weights, for ``u = weight * draws``,
+        ``max(1, rint(u * (WEIGHT_SCALE / max u)))`` in float64. All maxima are over the node.
+
+        **Labels** are integers. For CLASSES a row's label is its weight in its own channel.
+        Otherwise channel c has ``centre = low/2 + high/2``, `reach` is the largest
+        ``high/2 - low/2`` of any channel (the node is a leaf unless reach > 1e-290), and a label is
+        ``rint(weight * ((y - centre) * scale))``, ``scale = LABEL_SCALE / (reach * max weight)``.
+
+        RESIDUALS: in a node of at least max(40, 4q) rows, y becomes the residual of a weighted
+        ridge fit of the target with penalty (0.01 + q/rows) × the feature's variance. A large node
+        may estimate that fit from evenly spaced rows. Smaller nodes keep their parent's y, and the
+        root's parent's is the target. EFFECTS: with the node's weighted means and slope τ,
+        y is ``(t - t̄)(outcome - ȳ - τ(t - t̄))``.
+
+        **Columns.** Of the `count` columns whose codes (MISSING included) vary in the node, taken
+        in order, all are tried if ``count <= max_features``, and otherwise those at the places
+        ``shuffle(mix(key, 3), j, count)`` for j below `max_features`.
+
+        **Cuts.** In a node of at most EXACT_ROWS rows, each code is a bucket. In a larger one, with
+        `low` and `high` the extreme codes other than MISSING, a code's bucket is, in float32,
+        ``int((code - low) * min(1, min(rows, MAX_BUCKETS) / (high - low + 1)))``. Cuts send the
+        first 0, 1, 2, ... buckets left: first all of them with the missing rows on the left, then
+        all with those on the right. Each side needs `min_samples_leaf` rows; for EFFECTS, that many
+        with ``t > t̄`` and that many others.
+
+        **Score.** With each side's exact sums of weights W and labels T rounded to float32 and
+        multiplied by 2**-20, ``D = T_left * W_right - T_right * W_left`` and the score is
+        ``(sum of D * D over the channels, in order) / (W_left * W_right)``, in float32. It is the
+        same for a cut and its mirror image. A column's first best cut wins; among columns, a tie
+        goes to the largest ``mix(mix(key, 4), column)``.
+
+        **The split** sends left the codes up to ``(largest on the left + smallest on the right)
+        // 2``, or up to 0 if only missing rows go left. If the node has no missing rows in that
+        column, they go right when the right has more rows.
+
+        **Honest trees** then lose each split that has no filling row on one side; the other side
+        takes its place.
+
+        **Gains** sum, by column and before that pruning, the fall in weighted squared error of y,
+        divided by the sum of ``weight * draws`` at the root. They are equal across back ends only
+        up to rounding.
+        """
+
+    def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array) -> Leaves:
+        """The leaves of grown trees, from the codes of their training rows."""
+
+    def find_leaves(
+        self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
+    ) -> Array:
+        """`Neighbourhoods.found` for the queries with these codes.
+
+        `rows` (m,) int32, optional, says which training row each query is. Only the trees for
+        which it is out of bag then count.
+        """
+
+    def widen(self, trees: Trees, leaves: Leaves, found: Array, size: int) -> tuple[Array, Array]:
+        """For each found leaf, the smallest subtree around it with `size` members, or the root.
+
+        Returns its first leaf and its number of leaves, both shaped like `found` and int64, or
+        -1 and 0 where no leaf was found.
+        """
+
+    def leaf_means(self, leaves: Leaves, training: Training, rules: Rules) -> Array:
+        """(leaves, channels) float64: the mean over the members of weight × each channel's target.
+
+        For VALUES, RESIDUALS or CLASSES. With case weights, one more column has the mean weight.
+        """
+
+    def sum_leaf_values(
+        self,
+        trees: Trees,
+        seeds: Seeds,
+        sampling: Sampling,
+        codes: Array,
+        rows: Array,
+        values: Array,
+    ) -> tuple[Array, Array]:
+        """`find_leaves` fused with a sum of ``values[leaf]``, float64 (leaves, width), over trees.
+
+        Returns the sums (m, width) and the number of trees that counted, (m,) int32.
+        """
+
+    def weight_rows(
+        self, neighbourhoods: Neighbourhoods, weights: Array, columns: Array, n_rows: int
+    ) -> tuple[Array, Array, Array]:
+        """The queries' rows of A, in CSR: float64 data, ascending int32 indices, int64 indptr.
+
+        A row sums to 1, or is empty if no tree counts. `weights` are the optional case weights.
+        `columns` (n,) int32, optional, is a permutation that gives each training row's column.
+        """
+
+    def moments(
+        self, neighbourhoods: Neighbourhoods, summaries: Summaries, data: LocalData, origins: Array
+    ) -> Array:
+        """(m, q + 2, q + 2) float64: the sum over trees of the leaf's mean of ``weight * v v'``.
+
+        `origins` is (m, q + 1) float64.
+        """
+
+    def influences(
+        self,
+        neighbourhoods: Neighbourhoods,
+        summaries: Summaries,
+        data: LocalData,
+        origins: Array,
+        directions: Array,
+        residuals: Array,
+    ) -> Array:
+        """(m, r, trees) float64: the leaf's mean of ``weight * (direction · v) * (residual · v)``.
+
+        `directions` is (m, r, q + 2) and `residuals` (m, q + 2). A tree that does not count gives 0.
+        """
+
+    def solve(self, matrices: Array, ridges: Array, sides: Array) -> Array:
+        """Solve ``(matrices[i] + diag(ridges[i])) x = sides[i, j]`` by Cholesky, in float64.
+
+        Shapes are (m, q, q), symmetric, (m, q) and (m, r, q), with q and m at least 1; the result
+        is shaped like `sides`. Inputs are left as they are. Raises `numpy.linalg.LinAlgError` if
+        any system is not positive definite.
+        """

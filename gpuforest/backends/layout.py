@@ -1,0 +1,166 @@
+"""The arrays that pass between the shared code and a back end, and the constants that shape them.
+
+Arrays are C-contiguous and live on the back end's device. An optional array is empty when it is
+absent, so that compiled code sees one type. In shapes, n counts training rows, m queries, p columns
+and q linear features.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+
+# A value's code is its rank in its column, from 1 to MAX_CODE.
+MISSING = 0
+MAX_CODE = 65_535
+
+# A split is one uint64:  | leaves on the left: 31 | missing go right: 1 | column: 16 | cut: 16 |
+# A row goes right if uint16(code - missing_go_right) > cut: the subtraction wraps MISSING to the
+# top. So `cut` is the largest code that goes left, less `missing_go_right`.
+COLUMN_SHIFT = 16
+MISSING_RIGHT_SHIFT = 32
+LEFT_LEAVES_SHIFT = 33
+
+# While a tree grows, a row's number and how often it was drawn share one uint32.
+ROW_BITS = 27
+MAX_DRAWS = 31
+
+# The split search (see `Backend.grow`). TILE_ROWS labels of LABEL_SCALE sum within an int32.
+EXACT_ROWS = 32
+MAX_BUCKETS = 255
+TILE_ROWS = 2048
+LABEL_SCALE = 1_000_000
+WEIGHT_SCALE = 65_536
+
+MAX_ROWS = 2**ROW_BITS
+MAX_COLUMNS = 65_535
+MAX_CHANNELS = 1024
+MAX_LINEAR_FEATURES = 126
+
+
+class Labels(IntEnum):
+    """What a node's rows are labelled with, given `Training.targets`."""
+
+    VALUES = 0  # targets (n, k): one channel for each column
+    CLASSES = 1  # targets (n, 1), holding class numbers: one indicator channel for each class
+    RESIDUALS = 2  # targets (n, 1): what a ridge fit on `Training.linear` leaves in the node
+    EFFECTS = 3  # targets (n, 2), outcome and treatment: the causal pseudo-outcome in the node
+
+
+class Training(NamedTuple):
+    """The rows that trees grow on."""
+
+    codes: Array  # (n, p) uint16
+    targets: Array  # (n, columns) float64
+    weights: Array  # (n,) float64 in (0, 1], optional
+    linear: Array  # (n, q) float32, finite and not centred; (0, 0) unless labels are RESIDUALS
+
+
+class Rules(NamedTuple):
+    """How trees grow. Sizes count distinct rows that choose the splits."""
+
+    labels: int
+    channels: int  # outputs for VALUES, classes for CLASSES, otherwise 1
+    max_features: int
+    max_depth: int
+    min_samples_split: int
+    min_samples_leaf: int
+
+
+class Sampling(NamedTuple):
+    """Which rows each tree draws. Nothing is stored per row: any draw is recomputed from a key.
+
+    A tree gives every unit (a row, or a group of rows) a place::
+
+        place = unit
+        if bag:  place = shuffle(bag_key, place, n_units)      # not drawn unless place < bag
+        place = shuffle(sample_key, place, bag or n_units)
+        draws = count(place < limit for limit in limits)
+
+    In an honest tree the drawn units with ``place < choosers`` choose the splits and the others
+    fill the leaves. Otherwise every drawn unit does both. A row with no draws is out of bag.
+    """
+
+    units: Array  # (n,) int32 in [0, n_units), optional: a row is its own unit
+    n_units: int
+    bag: int  # units in the half that a pair of trees shares; 0 without little bags
+    limits: Array  # (at most MAX_DRAWS,) int32, descending; a single one without replacement
+    choosers: int  # 0 unless honest
+
+
+# The columns of `Seeds.keys`.
+BAG_KEY, SAMPLE_KEY, ROOT_KEY = 0, 1, 2
+
+
+class Seeds(NamedTuple):
+    """What sets each tree apart before it grows.
+
+    Wherever a tree reads a categorical column, it reads
+    ``level_ranks[tree, level_offsets[column] + code]`` in place of the code.
+    """
+
+    keys: Array  # (trees, 3) uint32
+    level_offsets: Array  # (p,) int32, -1 for a numeric column; optional
+    level_ranks: Array  # (trees, codes of all categorical columns) uint16
+
+
+class Trees(NamedTuple):
+    """Binary trees, as their splits in preorder. Leaves are numbered from left to right.
+
+    Tree t owns leaves ``offsets[t]:offsets[t + 1]`` and the same slots of `splits`, of which the
+    last is spare and 0. To descend, start with ``node = leaf = offsets[t]`` and ``count`` leaves::
+
+        while count > 1:
+            left = splits[node] >> LEFT_LEAVES_SHIFT
+            if the row goes right:  node += left;  leaf += left;  count -= left
+            else:                   node += 1;                    count = left
+
+    Every subtree therefore covers a run of leaves, and a run of `Leaves.members`.
+    """
+
+    splits: Array  # (leaves,) uint64
+    offsets: Array  # (trees + 1,) int64
+
+
+class Leaves(NamedTuple):
+    """The matrix L: leaf j holds the rows ``members[begins[j]:ends[j]]``, and is never empty.
+
+    Within a leaf of a tree the rows ascend, and each stands as often as it was drawn. A back end
+    returns leaves that follow one another without gaps, but must not expect that of its input.
+    """
+
+    begins: Array  # (leaves,) int64
+    ends: Array  # (leaves,) int64
+    members: Array  # int32
+
+
+class Neighbourhoods(NamedTuple):
+    """The matrices Q and L of some queries, whose product is their rows of A."""
+
+    found: Array  # (m, trees) int64: a leaf of `leaves`, or -1 where the tree does not count
+    leaves: Leaves
+
+
+class Summaries(NamedTuple):
+    """Moments of large leaves, which stand in for their members in a local fit.
+
+    For such a leaf, the mean over its members of ``weight * v v'`` (see `LocalData`) is
+    ``masses[s] * u u' + scatters[s]``, where ``s = index[leaf]`` and ``u = (1, means[s] - origin)``.
+    """
+
+    index: Array  # (leaves,) int32, -1 for a leaf that is read row by row; optional
+    masses: Array  # (summaries,) float64
+    means: Array  # (summaries, q + 1) float64
+    scatters: Array  # (summaries, q + 2, q + 2) float64, with a first row and column of 0
+
+
+class LocalData(NamedTuple):
+    """The rows that local models are fitted to.
+
+    Seen from an origin of q + 1 numbers, row i is ``v = (1, (linear[i], y[i]) - origin)``, computed
+    in float64. q may be 0, and is at most ``2 * MAX_LINEAR_FEATURES + 1``.
+    """
+
+    linear: Array  # (n, q) float32 or float64, finite
+    y: Array  # (n,) float64
+    weights: Array  # (n,) float64, optional
