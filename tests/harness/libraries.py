@@ -1,0 +1,183 @@
+"""Stand-ins for the modules `cupy` and `cupyx`, cuSOLVER among them."""
+
+import ctypes
+import types
+
+import cupy as real_cupy
+import cupyx.scipy.sparse as real_sparse
+import cupyx.scipy.special as real_special
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+import scipy.special
+
+from .arrays import Device, DeviceArray, activity, call, exposed, function, unwrap, wrap
+from .raw_module import RawModule
+
+SOLVER_HANDLE = 0x501
+FILL_MODE_LOWER = 0
+
+
+def _module(name, real=None, host=None, **members):
+    """A module with the given members, and the functions that `real` and `host` both have."""
+    module = types.ModuleType(name)
+    vars(module).update(members, __path__=[])
+
+    def member(attribute):
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        theirs, ours = getattr(real, attribute), getattr(host, attribute)
+        is_function = theirs is not ours and callable(ours) and not isinstance(ours, type)
+        setattr(module, attribute, function(attribute, theirs, ours) if is_function else theirs)
+        return getattr(module, attribute)
+
+    module.__getattr__ = member
+    return module
+
+
+def _device_values(address, dtype, count):
+    """The memory behind a pointer, which must be that of a live and large enough device array."""
+    assert any(
+        array.dtype.itemsize == np.dtype(dtype).itemsize and array.size >= count
+        for array in exposed(address)
+    ), "cuSOLVER was given a pointer to no such array"
+    return _memory(address, dtype, count)
+
+
+def _memory(address, dtype, count):
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
+
+
+def _column_major(pointers, batch, rows, columns, leading):
+    assert batch > 0 and leading >= rows > 0
+    addresses = _device_values(pointers, np.uint64, batch).tolist()
+    owner = max(array.nbytes for array in exposed(addresses[0]))
+    assert max(addresses) + 8 * leading * columns <= addresses[0] + owner, "pointer out of bounds"
+    return [_memory(a, float, leading * columns).reshape(columns, -1).T[:rows] for a in addresses]
+
+
+def dpotrfBatched(handle, uplo, n, Aarray, lda, infoArray, batchSize):
+    assert (handle, uplo) == (SOLVER_HANDLE, FILL_MODE_LOWER)
+    activity.launches["potrfBatched"] += 1
+    statuses = _device_values(infoArray, np.int32, batchSize)
+    for i, matrix in enumerate(_column_major(Aarray, batchSize, n, n, lda)):
+        factor, statuses[i] = scipy.linalg.lapack.dpotrf(matrix, lower=True)
+        # cuSOLVER may use the other triangle as workspace.
+        matrix[...] = np.where(np.tri(n, dtype=bool), factor, np.nan)
+
+
+def dpotrsBatched(handle, uplo, n, nrhs, Aarray, lda, Barray, ldb, devInfo, batchSize):
+    assert (handle, uplo, nrhs) == (SOLVER_HANDLE, FILL_MODE_LOWER, 1)
+    activity.launches["potrsBatched"] += 1
+    factors = _column_major(Aarray, batchSize, n, n, lda)
+    for factor, side in zip(factors, _column_major(Barray, batchSize, n, 1, ldb), strict=True):
+        side[...] = scipy.linalg.lapack.dpotrs(factor, side, lower=True)[0]
+    _device_values(devInfo, np.int32, 1)[0] = 0
+
+
+class DeviceSparse:
+    """A CSR array or matrix on the device, with SciPy doing the work."""
+
+    def __init__(self, arg1, shape=None, dtype=None, copy=False):
+        if isinstance(arg1, tuple):
+            activity.synchronisations["sparse constructor"] += 1
+        self._host = self._host_class(unwrap(arg1), shape=shape, dtype=dtype, copy=copy)
+        self._host.check_format()
+
+    def get(self, stream=None):
+        activity.synchronisations["copy to host"] += 1
+        return self._host.copy()
+
+    def __getattr__(self, name):
+        if name not in ("data", "indices", "indptr"):
+            getattr(self._real_class, name)
+        member = getattr(self._host, name)
+        if not callable(member):
+            return self._wrap(member)
+        return lambda *args, **kwargs: self._wrap(call(name, member, args, kwargs))
+
+    def __matmul__(self, other):
+        return self._wrap(self._host @ (other._host if issparse(other) else unwrap(other)))
+
+    def _wrap(self, value):
+        return type(self)(value) if scipy.sparse.issparse(value) else wrap(value)
+
+
+class csr_array(DeviceSparse):
+    _real_class, _host_class = real_sparse.csr_array, scipy.sparse.csr_array
+
+
+class csr_matrix(DeviceSparse):
+    _real_class, _host_class = real_sparse.csr_matrix, scipy.sparse.csr_matrix
+
+
+def issparse(x):
+    return isinstance(x, DeviceSparse)
+
+
+def _stack_rows(blocks, format=None, dtype=None):
+    return type(blocks[0])(scipy.sparse.vstack([block._host for block in blocks], format, dtype))
+
+
+def _asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
+    return a.get(stream, order, out) if isinstance(a, DeviceArray) else np.asarray(a, order=order)
+
+
+def _from_dlpack(array):
+    assert array.__dlpack_device__()[0] == 2, "CuPy takes only device memory through DLPack"
+    return DeviceArray(np.from_dlpack(array))
+
+
+def _array_module(*args):
+    return MODULES["cupy"] if any(isinstance(a, DeviceArray | DeviceSparse) for a in args) else np
+
+
+def _link(*modules):
+    by_name = {module.__name__: module for module in modules}
+    for name, module in by_name.items():
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(by_name[parent], child, module)
+    return by_name
+
+
+_pool = types.SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+_stream = types.SimpleNamespace(ptr=0, synchronize=Device().synchronize)
+
+MODULES = _link(
+    _module(
+        "cupy",
+        real_cupy,
+        np,
+        __version__=real_cupy.__version__,
+        ndarray=DeviceArray,
+        RawModule=RawModule,
+        asnumpy=_asnumpy,
+        from_dlpack=_from_dlpack,
+        get_array_module=_array_module,
+        get_default_memory_pool=lambda: _pool,
+        is_available=lambda: True,
+    ),
+    _module("cupy.linalg", real_cupy.linalg, np.linalg),
+    _module("cupy.cuda", Device=Device, get_current_stream=lambda: _stream),
+    _module("cupy.cuda.device", get_cusolver_handle=lambda: SOLVER_HANDLE),
+    _module("cupy.cuda.cublas", CUBLAS_FILL_MODE_LOWER=FILL_MODE_LOWER),
+    _module("cupy.cuda.cusolver", dpotrfBatched=dpotrfBatched, dpotrsBatched=dpotrsBatched),
+    _module(
+        "cupy.cuda.runtime",
+        CUDARuntimeError=real_cupy.cuda.runtime.CUDARuntimeError,
+        getDeviceCount=lambda: 1,
+        getDevice=lambda: 0,
+    ),
+    _module("cupyx"),
+    _module("cupyx.scipy"),
+    _module("cupyx.scipy.special", real_special, scipy.special),
+    _module(
+        "cupyx.scipy.sparse",
+        csr_array=csr_array,
+        csr_matrix=csr_matrix,
+        issparse=issparse,
+        vstack=_stack_rows,
+    ),
+)
