@@ -1,0 +1,88 @@
+"""Test error with default settings, beside grf and scikit-learn."""
+
+from benchmarks import designs, peers
+from benchmarks.report import rmse
+from benchmarks.study import Study, averaged, with_ratios
+from benchmarks.tables import prepare
+
+# name: (mean, rows, columns, noise, repetitions)
+SIMULATIONS = {
+    "friedman_1000": (designs.friedman, 1000, 10, 5, 5),
+    "friedman_5000": (designs.friedman, 5000, 30, 5, 3),
+    "friedman_100000": (designs.friedman, 100_000, 20, 5, 1),
+    "softplus": (designs.softplus, 500, 20, 1, 5),
+    "step": (designs.step, 2000, 10, 1, 5),
+}
+# grf's 500 trees would take minutes and gigabytes from this size on.
+LARGE_ROWS, LARGE_GRF_TREES = 100_000, 200
+PEERS = ("grf", "sklearn forest", "boosting")
+
+
+def grf_trees(study, rows):
+    trees = study.options.peer_trees
+    return trees if rows < LARGE_ROWS else min(trees, LARGE_GRF_TREES)
+
+
+def our_error(study, estimator, problem, seed=0):
+    return rmse(study.fit(estimator, problem, seed).predict(problem.queries), problem.truth)
+
+
+def errors(study, problem, seed=0):
+    predictions = {}
+    if peers.installed("grf"):
+        trees = grf_trees(study, len(problem.y))
+        predictions["grf"] = study.cached(peers.grf_local_linear)(problem, trees, seed)
+    predictions["sklearn forest"] = study.cached(peers.sklearn_forest)(problem, seed)
+    predictions["boosting"] = study.cached(peers.sklearn_boosting)(problem, seed)
+    row = {name: rmse(prediction, problem.truth) for name, prediction in predictions.items()}
+    if study.ours:
+        row["ours"] = our_error(study, "LocalLinearForestRegressor", problem, seed)
+    return row
+
+
+def real(study):
+    """Local linear forest: test RMSE on real tables"""
+    rows = [{"case": name, **errors(study, prepare(name, frame))} for name, frame in study.tables()]
+    return with_ratios(rows, "ours", PEERS)
+
+
+def simulated(study):
+    """Local linear forest: RMSE against the true mean"""
+    rows = []
+    for name, (mean, n, p, noise, repetitions) in study.picked(SIMULATIONS):
+        runs = [
+            errors(study, designs.regression(mean, n, p, noise, seed), seed)
+            for seed in study.seeds(repetitions)
+        ]
+        rows.append({"case": name, "grf trees": grf_trees(study, n), **averaged(runs)})
+    return with_ratios(rows, "ours", PEERS)
+
+
+def forest(study):
+    """Random forest: test RMSE on real tables"""
+    rows = []
+    for name, frame in study.tables():
+        problem = prepare(name, frame)
+        theirs = study.cached(peers.sklearn_forest)(problem, 0)
+        rows.append({"case": name, "sklearn": rmse(theirs, problem.truth)})
+        if study.ours:
+            rows[-1]["ours"] = our_error(study, "RandomForestRegressor", problem)
+    return with_ratios(rows, "ours", ["sklearn"])
+
+
+def frames(study):
+    """Local linear forest: test RMSE from frames with text or gaps, and from their coded copies"""
+    rows = []
+    for name, frame in study.tables() if study.ours else ():
+        if frame.select_dtypes("number").dropna(axis=1).shape == frame.shape:
+            continue
+        raw, coded = (
+            our_error(study, "LocalLinearForestRegressor", prepare(name, frame, raw))
+            for raw in (True, False)
+        )
+        rows.append({"case": name, "raw": raw, "coded": coded})
+    return with_ratios(rows, "raw", ["coded"])
+
+
+if __name__ == "__main__":
+    Study(__doc__, [real, simulated, forest, frames]).run()

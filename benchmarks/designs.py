@@ -1,0 +1,64 @@
+"""Simulated problems, where the truth is known. Most come from the local linear forest paper."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Training rows and queries.
+
+    `truth` is what a prediction is scored against: in a simulation the true mean or effect at
+    each query, and otherwise `y_test`, the outcomes observed there.
+    """
+
+    X: np.ndarray
+    y: np.ndarray
+    queries: np.ndarray
+    truth: np.ndarray
+    y_test: np.ndarray | None = None
+    treatment: np.ndarray | None = None
+
+
+# Means and effects take a point a row: in (−1, 1)^p for softplus, and otherwise in (0, 1)^p.
+
+
+def friedman(U):
+    wave = 10 * np.sin(np.pi * U[:, 0] * U[:, 1])
+    return wave + 20 * (U[:, 2] - 0.5) ** 2 + 10 * U[:, 3] + 5 * U[:, 4]
+
+
+def softplus(U):
+    return np.logaddexp(0, 6 * U[:, 0])
+
+
+def step(U):
+    return 5.0 * (U[:, 0] > 0.5)
+
+
+def steep_effect(U):
+    return np.prod(2 * expit(20 * (U[:, :2] - 1 / 3)), axis=1)
+
+
+def gentle_effect(U):
+    return np.prod(1 + expit(20 * (U[:, :2] - 1 / 3)), axis=1)
+
+
+def regression(mean, rows, columns, noise, seed=0, queries=2000):
+    rng = np.random.default_rng(seed)
+    low = -1 if mean is softplus else 0
+    X, X_test = (rng.uniform(low, 1, (count, columns)) for count in (rows, queries))
+    y, y_test = (mean(U) + noise * rng.standard_normal(len(U)) for U in (X, X_test))
+    return Problem(X, y, X_test, mean(X_test), y_test)
+
+
+def experiment(effect, rows, confounded=False, seed=0, columns=20, queries=2000):
+    """A binary treatment: a coin toss or, if confounded, likelier where the outcome is high."""
+    rng = np.random.default_rng(seed)
+    X, X_test = rng.random((rows, columns)), rng.random((queries, columns))
+    propensity, baseline = (0.2 + 0.6 * X[:, 2], 4 * X[:, 2]) if confounded else (0.5, 0)
+    treatment = (rng.random(rows) < propensity).astype(float)
+    y = baseline + treatment * effect(X) + rng.standard_normal(rows)
+    return Problem(X, y, X_test, effect(X_test), treatment=treatment)

@@ -1,0 +1,64 @@
+"""Which peers are installed, and their answers with default settings.
+
+Each answer is a pure function of its arguments, so `joblib.Memory` can keep it.
+"""
+
+import shutil
+import sys
+from functools import cache
+from importlib.util import find_spec
+
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+
+from benchmarks import grf
+
+
+@cache
+def installed(peer):
+    """Whether a peer, named as its module, can run. Says so once if it cannot."""
+    found = bool(shutil.which("Rscript") if peer == "grf" else find_spec(peer))
+    if not found:
+        reason = "no Rscript on PATH" if peer == "grf" else "not installed"
+        print(f"Skipping {peer}: {reason}", file=sys.stderr)
+    return found
+
+
+def grf_local_linear(problem, trees, seed):
+    outputs, _ = grf.run("ll_regression_forest", problem, ["predict"], trees, seed)
+    return outputs["predict"]
+
+
+def grf_local_linear_std(problem, trees, seed):
+    """Predictions and their standard errors."""
+    outputs, _ = grf.run("ll_regression_forest", problem, ["predict_std"], trees, seed)
+    return outputs["predict_std"].reshape(2, -1)
+
+
+def grf_causal(problem, trees, seed):
+    """Effects at the queries, and the average effect with its standard error."""
+    outputs, _ = grf.run("causal_forest", problem, ["predict", "average_effect"], trees, seed)
+    return outputs["predict"], outputs["average_effect"]
+
+
+def sklearn_forest(problem, seed):
+    model = RandomForestRegressor(n_jobs=-1, random_state=seed)
+    return model.fit(problem.X, problem.y).predict(problem.queries)
+
+
+def sklearn_boosting(problem, seed):
+    model = HistGradientBoostingRegressor(random_state=seed)
+    return model.fit(problem.X, problem.y).predict(problem.queries)
+
+
+def quantile_forest(problem, levels):
+    from quantile_forest import RandomForestQuantileRegressor
+
+    model = RandomForestQuantileRegressor(n_jobs=-1, random_state=0)
+    return model.fit(problem.X, problem.y).predict(problem.queries, quantiles=list(levels))
+
+
+def econml_causal(problem, trees, seed):
+    from econml.dml import CausalForestDML
+
+    model = CausalForestDML(discrete_treatment=True, n_estimators=trees, random_state=seed)
+    return model.fit(problem.y, problem.treatment, X=problem.X).effect(problem.queries)
