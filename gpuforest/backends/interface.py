@@ -205,7 +205,7 @@ class Backend(Protocol):
     def solve(self, matrices: Array, ridges: Array, sides: Array) -> Array:
         """Solve ``(matrices[i] + diag(ridges[i])) x = sides[i, j]`` by Cholesky, in float64.
 
-        Shapes are (m, q, q), symmetric, (m, q) and (m, r, q), with q and m at least 1; the result
+        Shapes are (m, q, q), symmetric up to rounding and not scaled, (m, q) and (m, r, q), with q and m at least 1; the result
         is shaped like `sides`. Inputs are left as they are. Raises `numpy.linalg.LinAlgError` if
         any system is not positive definite.
         """

@@ -81,7 +81,7 @@ class Sampling(NamedTuple):
     fill the leaves. Otherwise every drawn unit does both. A row with no draws is out of bag.
     """
 
-    units: Array  # (n,) int32 in [0, n_units), optional: a row is its own unit
+    units: Array  # (n,) int32 below n_units, or -1 if never drawn; optional: a row is its own unit
     n_units: int
     bag: int  # units in the half that a pair of trees shares; 0 without little bags
     limits: Array  # (at most MAX_DRAWS,) int32, descending; a single one without replacement

@@ -1,0 +1,111 @@
+"""Weighted sums of ``v v'`` over listed rows, for v as in `LocalData`.
+
+Rows are staged a few dozen at a time, so that each HALF × HALF block of the result stays in
+registers while they pass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.lanes import (
+    HALF,
+    add_outer,
+    convert,
+    load_block,
+    load_half,
+    load_half_guarded,
+    prefetch,
+    store,
+    total,
+    zeros_like,
+)
+from gpuforest.backends.layout import Array
+
+_STAGED_ROWS = 48
+_AHEAD = 24
+
+
+class Gram(NamedTuple):
+    rows: Array  # uint32, with _AHEAD to spare
+    weights: Array  # one for each of `rows`
+    origin: Array
+    staged: Array  # v, one row each; what lies past it is finite junk
+    blocks: Array  # [i, j] is the block at rows i and columns j, for j <= i
+
+    @classmethod
+    def for_rows(cls, rows: int, features: int) -> "Gram":
+        blocks = -(-(features + 2) // HALF)
+        return cls(
+            np.zeros(rows + _AHEAD, np.uint32),
+            np.zeros(rows),
+            np.zeros(features + 1 + HALF),
+            aligned_zeros((_STAGED_ROWS, (blocks + 1) * HALF), np.float64),
+            aligned_zeros((blocks, blocks, HALF, HALF), np.float64),
+        )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    skip = -memory.ctypes.data % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+@inline
+def prefetch_row(linear: Array, y: Array, row: int) -> None:
+    features = linear.shape[1]
+    for feature in range(0, features, 64 // linear.itemsize):
+        prefetch(linear, row * features + feature)
+    prefetch(linear, row * features + features - 1)
+    prefetch(y, row)
+
+
+@inline
+def centred_dot(linear: Array, row: int, padded: Array, offset: int) -> float:
+    """``(linear[row] - origin) · slopes``. `padded` starts with the origin; the slopes follow at
+    `offset`, and are 0 up to the next multiple of HALF.
+    """
+    features = linear.shape[1]
+    sums = zeros_like(load_half(padded, 0))
+    for feature in range(0, features, HALF):
+        x = convert(load_half_guarded(linear, row * features + feature), np.float64)
+        sums += (x - load_half(padded, feature)) * load_half(padded, offset + feature)
+    return total(sums)
+
+
+@kernel
+def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
+    """Add the first `count` of `gram.rows` to its blocks."""
+    rows, weights, origin, staged, blocks = gram
+    features, stride = linear.shape[1], staged.shape[1]
+    for first in range(0, count, _STAGED_ROWS):
+        size = min(_STAGED_ROWS, count - first)
+        for index in range(size):
+            prefetch_row(linear, y, np.int64(rows[first + index + _AHEAD]))
+            row = np.int64(rows[first + index])
+            for feature in range(0, features, HALF):
+                x = convert(load_half_guarded(linear, row * features + feature), np.float64)
+                store(staged, index * stride + 1 + feature, x - load_half(origin, feature))
+            staged[index, 0] = 1.0
+            staged[index, features + 1] = y[row] - origin[features]
+        for i in range(len(blocks)):
+            for j in range(i + 1):
+                offset = (i * len(blocks) + j) * HALF * HALF
+                block = load_block(blocks, offset)
+                for index in range(size):
+                    left = load_half(staged, index * stride + i * HALF)
+                    right = load_half(staged, index * stride + j * HALF)
+                    block = add_outer(block, left, right * weights[np.uint64(first + index)])
+                store(blocks, offset, block)
+
+
+@inline
+def take_sums(gram: Gram, matrix: Array) -> None:
+    """Add the blocks to a symmetric matrix, and clear them."""
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            matrix[j, i] = matrix[i, j] = matrix[i, j] + gram.blocks[i >> 3, j >> 3, i & 7, j & 7]
+    gram.blocks.fill(0.0)

@@ -1,0 +1,168 @@
+"""A node's labels and weights as integers, packed into the words that histograms add up.
+
+A word is an int64 with two int32 halves, so that one addition does the work of three:
+
+    channel planes:  | label | draws: 20, rows: 12 |     the tally is in one plane per row
+    the side plane:  | weight | treated rows |           only with case weights or EFFECTS
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.jit import inline
+from gpuforest.backends.cpu.lanes import (
+    LANES,
+    Vector,
+    convert,
+    gather,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    minimum,
+    rint,
+    select,
+    smallest,
+    splat,
+    store,
+)
+from gpuforest.backends.cpu.sampling import ROW_MASK
+from gpuforest.backends.layout import (
+    LABEL_SCALE,
+    ROW_BITS,
+    WEIGHT_SCALE,
+    Array,
+    Labels,
+    Rules,
+    Training,
+)
+
+TALLY_BITS = 12
+STRIP_ROWS = 256  # rows whose words and buckets are staged together, within the L1 cache
+_CLASSES, _EFFECTS = int(Labels.CLASSES), int(Labels.EFFECTS)
+
+
+class Node(NamedTuple):
+    """A node's rows. Reading LANES past the end of either array is safe."""
+
+    entries: Array
+    y: Array  # channel 0, or the class; further channels are read from the targets
+    mean_treatment: float
+
+
+class Scales(NamedTuple):
+    planes: int  # channels, or classes in the node; 0 if its labels are all alike
+    label: float
+    weight: float
+
+
+class Words(NamedTuple):
+    """The words of a strip of rows, and what is needed to make them."""
+
+    centres: Array  # by channel
+    class_planes: Array  # by class; the classes in the node take consecutive planes
+    channels: Array  # (words a row, STRIP_ROWS)
+    side: Array
+    planes: Array  # the plane of each row's first word
+
+    @classmethod
+    def for_rules(cls, rules: Rules) -> "Words":
+        per_row = 1 if rules.labels == Labels.CLASSES else rules.channels
+        return cls(
+            np.zeros(rules.channels),
+            np.zeros(rules.channels, np.int32),
+            np.zeros((per_row, STRIP_ROWS), np.int64),
+            np.zeros(STRIP_ROWS, np.int64),
+            np.zeros(STRIP_ROWS, np.uint32),
+        )
+
+
+@inline
+def has_side_plane(training: Training, rules: Rules) -> bool:
+    return training.weights.size > 0 or rules.labels == _EFFECTS
+
+
+@inline
+def _target(training: Training, entries: Vector, column: int) -> Vector:
+    rows = convert(entries & ROW_MASK, np.int64)
+    return gather(training.targets, rows * training.targets.shape[1] + column)
+
+
+@inline
+def _channel(training: Training, node: Node, first: int, channel: int) -> Vector:
+    return _target(training, load(node.entries, first), channel) if channel else load(node.y, first)
+
+
+@inline
+def _masses(training: Training, entries: Vector) -> Vector:
+    draws = convert(convert(entries >> ROW_BITS, np.int32), np.float64)
+    return draws * gather(training.weights, entries & ROW_MASK) if training.weights.size else draws
+
+
+@inline
+def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scales:
+    rows, reach, planes = len(node.entries), 0.0, rules.channels
+    if rules.labels == _CLASSES:
+        words.class_planes.fill(0)
+        for label in node.y:
+            words.class_planes[np.uint32(label)] = 1
+        planes = 0
+        for label in range(rules.channels):
+            words.class_planes[label], planes = planes, planes + words.class_planes[label]
+        reach = planes - 1.0
+    else:
+        for channel in range(planes):
+            lows, highs = splat(np.float64, np.inf), splat(np.float64, -np.inf)
+            for first in range(0, rows, LANES):
+                y, inside = _channel(training, node, first, channel), lane_numbers() < rows - first
+                lows = select(inside, minimum(lows, y), lows)
+                highs = select(inside, maximum(highs, y), highs)
+            low, high = smallest(lows) / 2, largest(highs) / 2
+            words.centres[channel], reach = low + high, max(reach, high - low)
+    if not reach > 1e-290:
+        return Scales(0, 0.0, 0.0)
+
+    heaviest = splat(np.float64, 0.0)
+    for first in range(0, rows, LANES):
+        masses = _masses(training, load(node.entries, first))
+        heaviest = select(lane_numbers() < rows - first, maximum(heaviest, masses), heaviest)
+    if training.weights.size:
+        return Scales(
+            planes, LABEL_SCALE / (reach * WEIGHT_SCALE), WEIGHT_SCALE / largest(heaviest)
+        )
+    return Scales(planes, LABEL_SCALE / (reach * largest(heaviest)), 1.0)
+
+
+@inline
+def _word(high: Vector, low: Vector) -> Vector:
+    return (convert(convert(high, np.int32), np.int64) << 32) | convert(low, np.int64)
+
+
+@inline
+def quantise(
+    training: Training, rules: Rules, node: Node, scales: Scales, start: int, words: Words
+) -> None:
+    """Make the words of the strip that begins at row `start` of the node."""
+    size = min(STRIP_ROWS, len(node.entries) - start)
+    for offset in range(0, size, LANES):
+        entries = load(node.entries, start + offset)
+        weights = _masses(training, entries)
+        tallies = ((entries >> ROW_BITS) << TALLY_BITS) | 1
+        if has_side_plane(training, rules):
+            weights = maximum(rint(weights * scales.weight), 1.0)
+            treated = splat(np.uint32, 0)
+            if rules.labels == _EFFECTS:
+                treated = select(_target(training, entries, 1) > node.mean_treatment, 1, treated)
+            store(words.side, offset, _word(weights, treated))
+        if rules.labels == _CLASSES:
+            store(words.channels, offset, _word(weights, tallies))
+            continue
+        for channel in range(scales.planes):
+            y = _channel(training, node, start + offset, channel)
+            labels = rint(weights * ((y - words.centres[channel]) * scales.label))
+            store(words.channels, channel * STRIP_ROWS + offset, _word(labels, tallies))
+            tallies = splat(np.uint32, 0)
+    if rules.labels == _CLASSES:
+        for offset in range(size):
+            words.planes[offset] = words.class_planes[np.uint32(node.y[start + offset])]

@@ -1,0 +1,215 @@
+"""Walks over each query's neighbours: its row of A, its moments, and the trees' influences."""
+
+import numpy as np
+
+from gpuforest.backends.cpu.gram import Gram, add_rows, centred_dot, prefetch_row, take_sums
+from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.lanes import count_ones, lowest_one, prefetch
+from gpuforest.backends.layout import Array, LocalData, Neighbourhoods, Summaries
+
+# Neighbours recur across trees. `moments` merges them in a list of this length, found through a
+# direct-mapped table of RECENT slots; a collision only costs a row being listed twice.
+LISTED = 2**14
+RECENT = 2**17
+
+
+@inline
+def _find_spans(neighbourhoods: Neighbourhoods, query: int, spans: Array) -> None:
+    """Read where the query's leaves begin and end in one sweep, so that the misses overlap."""
+    found, leaves = neighbourhoods
+    for tree in range(found.shape[1]):
+        leaf = found[query, tree]
+        begin, end = (leaves.begins[leaf], leaves.ends[leaf]) if leaf >= 0 else (0, 0)
+        spans[tree, 0], spans[tree, 1] = begin, end
+        prefetch(leaves.members, begin)
+
+
+@inline
+def _summary(neighbourhoods: Neighbourhoods, summaries: Summaries, query: int, tree: int) -> int:
+    return summaries.index[neighbourhoods.found[query, tree]] if summaries.index.size else -1
+
+
+@kernel
+def weight_rows(
+    neighbourhoods: Neighbourhoods,
+    weights: Array,
+    columns: Array,
+    spans: Array,
+    marks: Array,
+    marked_words: Array,
+    word_starts: Array,
+    data: Array,
+    indices: Array,
+    indptr: Array,
+) -> None:
+    """Neighbours set bits in `marks`, which sorts them; a bit's rank is then its place in the row.
+
+    `marked_words` has a bit for each word of `marks`, so that long empty stretches are skipped.
+    """
+    members = neighbourhoods.leaves.members
+    written = 0
+    for query in range(len(indptr) - 1):
+        _find_spans(neighbourhoods, query, spans)
+        for tree in range(len(spans)):
+            for position in range(spans[tree, 0], spans[tree, 1]):
+                row = np.uint32(members[np.uint64(position)])
+                column = np.int64(np.uint32(columns[row]) if columns.size else row)
+                marks[column >> 6] |= 1 << (column & 63)
+                marked_words[column >> 12] |= 1 << ((column >> 6) & 63)
+
+        for group in range(len(marked_words)):
+            words, marked_words[group] = marked_words[group], 0
+            while words:
+                word = group * 64 + lowest_one(words)
+                words ^= 1 << (word & 63)
+                word_starts[word], remaining = written, marks[word]
+                while remaining:
+                    bit = lowest_one(remaining)
+                    indices[written], data[written] = word * 64 + bit, 0.0
+                    written += 1
+                    remaining ^= 1 << bit
+
+        mass = 0.0
+        for tree in range(len(spans)):
+            share = 1.0 / max(1, spans[tree, 1] - spans[tree, 0])
+            for position in range(spans[tree, 0], spans[tree, 1]):
+                row = np.uint32(members[np.uint64(position)])
+                column = np.int64(np.uint32(columns[row]) if columns.size else row)
+                rank = count_ones(marks[column >> 6] & ~(-1 << (column & 63)))
+                weight = share * weights[row] if weights.size else share
+                data[np.uint64(word_starts[column >> 6] + rank)] += weight
+                mass += weight
+        for position in range(indptr[query], written):
+            data[position] /= mass
+            marks[indices[position] >> 6] = 0
+        indptr[query + 1] = written
+
+
+@inline
+def _add_listed(gram: Gram, count: int, data: LocalData) -> None:
+    if data.weights.size:
+        for index in range(count):
+            gram.weights[index] *= data.weights[gram.rows[index]]
+    add_rows(gram, count, data.linear, data.y)
+
+
+@inline
+def _add_summary(
+    summaries: Summaries, summary: int, origin: Array, u: Array, matrix: Array
+) -> None:
+    u[0] = 1.0
+    for i in range(len(origin)):
+        u[i + 1] = summaries.means[summary, i] - origin[i]
+    for i in range(len(u)):
+        scaled = summaries.masses[summary] * u[i]
+        for j in range(len(u)):
+            matrix[i, j] += scaled * u[j] + summaries.scatters[summary, i, j]
+
+
+@kernel
+def moments(
+    neighbourhoods: Neighbourhoods,
+    summaries: Summaries,
+    data: LocalData,
+    origins: Array,
+    spans: Array,
+    recent: Array,
+    gram: Gram,
+    u: Array,
+    matrices: Array,
+) -> None:
+    members, rows, weights = neighbourhoods.leaves.members, gram.rows, gram.weights
+    for query in range(len(origins)):
+        _find_spans(neighbourhoods, query, spans)
+        for i in range(origins.shape[1]):
+            gram.origin[i] = origins[query, i]
+        count = 0
+        for tree in range(len(spans)):
+            begin, end = spans[tree, 0], spans[tree, 1]
+            if begin == end:
+                continue
+            summary = _summary(neighbourhoods, summaries, query, tree)
+            if summary >= 0:
+                _add_summary(summaries, summary, origins[query], u, matrices[query])
+                continue
+            share = 1.0 / (end - begin)
+            for position in range(begin, end):
+                if count == LISTED:
+                    _add_listed(gram, count, data)
+                    count = 0
+                # A stale slot cannot name this row, so the table is never cleared.
+                row = np.uint32(members[np.uint64(position)])
+                slot = recent[row & (RECENT - 1)]
+                is_new = np.int64((slot >= count) | (rows[slot] != row))
+                rows[np.uint64(count)], weights[np.uint64(count)] = row, 0.0
+                place = np.uint16(slot + ((count - slot) & -is_new))
+                recent[row & (RECENT - 1)] = place
+                weights[place] += share
+                count += is_new
+        _add_listed(gram, count, data)
+        take_sums(gram, matrices[query])
+
+
+@kernel
+def influences(
+    neighbourhoods: Neighbourhoods,
+    summaries: Summaries,
+    data: LocalData,
+    origins: Array,
+    directions: Array,
+    residuals: Array,
+    spans: Array,
+    padded: Array,
+    means: Array,
+) -> None:
+    """`padded` holds a query's origin, residual and directions for x alone, then zeros."""
+    members, (linear, y, weights) = neighbourhoods.leaves.members, data
+    features, stride, n_directions = linear.shape[1], padded.shape[1], directions.shape[1]
+    for query in range(len(origins)):
+        _find_spans(neighbourhoods, query, spans)
+        origin, residual, direction = origins[query], residuals[query], directions[query]
+        for j in range(features):
+            padded[0, j], padded[1, j] = origin[j], residual[j + 1]
+            for r in range(n_directions):
+                padded[2 + r, j] = direction[r, j + 1]
+
+        for tree in range(len(spans)):
+            begin, end = spans[tree, 0], spans[tree, 1]
+            if tree + 4 < len(spans):
+                ahead = spans[tree + 4, 0]
+                for position in range(ahead, min(ahead + 8, spans[tree + 4, 1])):
+                    prefetch_row(linear, y, np.int64(members[position]))
+            if begin == end:
+                continue
+            summary = _summary(neighbourhoods, summaries, query, tree)
+            if summary >= 0:
+                for r in range(n_directions):
+                    means[query, r, tree] = _summary_influence(
+                        summaries, summary, origin, direction[r], residual
+                    )
+                continue
+            for position in range(begin, end):
+                row = np.int64(np.uint32(members[position]))
+                outcome = y[row] - origin[features]
+                error = (
+                    residual[0] + residual[-1] * outcome + centred_dot(linear, row, padded, stride)
+                )
+                error *= (weights[row] if weights.size else 1.0) / (end - begin)
+                for r in range(n_directions):
+                    lever = direction[r, 0] + direction[r, -1] * outcome
+                    lever += centred_dot(linear, row, padded, (2 + r) * stride)
+                    means[query, r, tree] += lever * error
+
+
+@inline
+def _summary_influence(
+    summaries: Summaries, summary: int, origin: Array, direction: Array, residual: Array
+) -> float:
+    lever, error, scatter = direction[0], residual[0], 0.0
+    for i in range(1, len(direction)):
+        u = summaries.means[summary, i - 1] - origin[i - 1]
+        lever += direction[i] * u
+        error += residual[i] * u
+        for j in range(1, len(direction)):
+            scatter += direction[i] * summaries.scatters[summary, i, j] * residual[j]
+    return summaries.masses[summary] * lever * error + scatter
