@@ -121,6 +121,8 @@ def xgboost(job, problem):
         colsample_bynode=features_tried(job) / job.columns,
         max_depth=job.depth or 0,
         max_leaves=job.rows,
+        # On the CPU its default cache takes gigabytes, and makes the same deep trees more slowly.
+        max_cached_hist_node=256 if device == "cpu" else None,
         n_jobs=joblib.cpu_count(),
         device=device,
     )

@@ -1,5 +1,6 @@
 """Run the R package grf on a problem, through grf.R."""
 
+import math
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,6 +9,14 @@ import joblib
 import numpy as np
 
 SEED_SPACING = 100_003  # grf seeds tree b with seed + b, so close seeds share their trees.
+
+
+def fewest_trees(rows):
+    """Enough that every row is out of bag for some pair of trees, 49 times in 50.
+
+    One row that is not makes grf's tuning fail, and it then returns no predictions.
+    """
+    return 2 * math.ceil(math.log2(50 * rows))
 
 
 def run(forest, problem, stages, trees, seed=0, ridge=None):
@@ -35,4 +44,6 @@ def run(forest, problem, stages, trees, seed=0, ridge=None):
         seconds = {
             stage: np.fromfile(folder / f"{stage}.seconds.out").item() for stage in ("fit", *stages)
         }
+    if not all(output.size for output in outputs.values()):
+        raise RuntimeError(f"grf returned nothing; it needs {fewest_trees(len(problem.X))} trees")
     return outputs, seconds

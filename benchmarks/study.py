@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import warnings
 from fnmatch import fnmatch
 
 import joblib
@@ -61,9 +62,11 @@ class Study:
         import gpuforest
 
         model = getattr(gpuforest, estimator)(device=self.options.device, random_state=seed)
-        settings = dict(setting.split("=", 1) for setting in self.options.set)
-        for name in settings.keys() & model.get_params().keys():
-            parameters[name] = _literal(settings[name])
+        for name, text in (setting.split("=", 1) for setting in self.options.set):
+            if name in model.get_params():
+                parameters[name] = _literal(text)
+            else:
+                warnings.warn(f"{estimator} has no parameter {name!r} to set", stacklevel=1)
         treatment = [] if problem.treatment is None else [problem.treatment]
         return model.set_params(**parameters).fit(problem.X, problem.y, *treatment)
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
-from benchmarks import report
+from benchmarks import grf, report
 from benchmarks.measure import OURS, available, exit_status, measure
 from benchmarks.workloads import DATA_KINDS, WORKLOADS
 
@@ -67,7 +67,8 @@ HOST_PEERS = [
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
-# finish them all in about ten minutes on two cores; --tree-factor raises that.
+# finish them all in about ten minutes on two cores; --tree-factor raises that. Beside grf there are
+# never fewer than its tuning needs.
 _cpu, _gpu = {"device": "cpu", "data": "mixed"}, {"device": "cuda"}
 TABLES = {
     "medium": (AT_EVERY_SIZE, _cpu | {"trees": 32}),
@@ -166,7 +167,8 @@ def main():
             if any(fnmatch(target.workload, pattern) for pattern in options.workloads):
                 job = WORKLOADS[target.workload].but(**changes).but(data=options.data)
                 pairs = max(1, round(job.trees * options.tree_factor / 2))  # for little bags
-                jobs[target] = job.but(trees=2 * pairs)
+                fewest = grf.fewest_trees(job.rows) if "grf" in target.peers else 0
+                jobs[target] = job.but(trees=max(2 * pairs, fewest))
         rows, runs = run_table(jobs, contenders)
         shapes = sorted({f"{job.rows:,} × {job.columns} {job.data}" for job in jobs.values()})
         report.print_table(f"{name}: {'; '.join(shapes)}", rows)
