@@ -95,8 +95,10 @@ def _run_python(name, job):
     # Read before any stage is repeated: a second fit holds two forests for a while.
     result["peak_gb"] = _peak_gb(resource.RUSAGE_SELF)
     if name == OURS and job.device.startswith("cuda"):
+        import cupy
+
         # The pool keeps what it has taken, so its size is its peak.
-        result["gpu_pool_gb"] = sys.modules["cupy"].get_default_memory_pool().total_bytes() / 1e9
+        result["gpu_pool_gb"] = cupy.get_default_memory_pool().total_bytes() / 1e9
     passes = job.passes if name in COMPILE_AS_THEY_GO else 1
     best = {stage: best_seconds(stages[stage], [first], passes) for stage, first in seconds.items()}
     return {"seconds": best, "first_pass_seconds": seconds, "errors": errors, **result}
