@@ -70,8 +70,6 @@ class CpuBackend:
         return array
 
     def csr(self, data: Array, indices: Array, indptr: Array, columns: int) -> Any:
-        if len(data) < 2**31:  # or SciPy widens the indices to match
-            indptr = indptr.astype(np.int32)
         return scipy.sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, columns))
 
     def erfcx(self, x: Array) -> Array:

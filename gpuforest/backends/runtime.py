@@ -1,0 +1,134 @@
+"""How one call spends threads and memory: work goes in batches, and results come back in order."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from tqdm.auto import tqdm
+
+from gpuforest.backends.interface import Backend
+from gpuforest.backends.layout import Array
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Work on less scratch than this is over before a thread would have started.
+_SMALL_BYTES = 2**18
+
+
+_cores = cache(joblib.cpu_count)
+
+
+def spans(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def refuse_beyond(available: int, needed: float, what: str, cure: str) -> None:
+    if needed > available:
+        raise MemoryError(
+            f"{what} would take about {int(needed):,} bytes, and {available:,} are available. {cure}"
+        )
+
+
+@dataclass
+class Runtime:
+    backend: Backend
+    n_jobs: int | None = None
+    max_memory: float | None = None
+    verbose: bool | int | str = False
+
+    @property
+    def xp(self) -> Any:
+        return self.backend.xp
+
+    @cached_property
+    def threads(self) -> int:
+        if not self.backend.threaded:
+            return 1
+        if self.n_jobs is None:  # joblib gives each of its worker processes a share in this way
+            return min(_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _cores())))
+        return self.n_jobs if self.n_jobs > 0 else max(1, _cores() + 1 + self.n_jobs)
+
+    @cached_property
+    def memory(self) -> int:
+        """Bytes for scratch and caches. A cache takes at most `cache_memory` of them."""
+        return int(self.max_memory or 0.75 * self.backend.free_bytes())
+
+    @property
+    def cache_memory(self) -> int:
+        return self.memory * 2 // 3
+
+    def within_memory(self, item_bytes: float, what: str, budget: int) -> tuple[int, int]:
+        """How many threads can work at once, and on how many items each."""
+        needed = item_bytes * self.memory / max(1, budget)
+        refuse_beyond(self.memory, needed, what, "Raise max_memory.")
+        threads = int(min(self.threads, max(1, budget // item_bytes)))
+        return threads, max(1, int(budget // (item_bytes * threads)))
+
+    def map_rows(
+        self, work: Callable[[slice], Result], count: int, row_bytes: float, label: str
+    ) -> Iterator[Result]:
+        """Apply `work` to batches of `count` rows that need `row_bytes` of scratch each."""
+        threads, size = self.within_memory(row_bytes, "One row", self.memory - self.cache_memory)
+        size = min(size, max(1, int(self.backend.batch_bytes // row_bytes)))
+        if count <= size and (threads == 1 or count == 1 or count * row_bytes < _SMALL_BYTES):
+            return iter([work(slice(0, count))])
+        batches = threads * -(-count // (size * threads))
+        return self.map(work, spans(count, -(-count // batches)), label, threads)
+
+    def map(
+        self,
+        work: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        label: str,
+        threads: int,
+        stop: np.ndarray | None = None,
+    ) -> Iterator[Result]:
+        """Run tasks off the main thread, which is then free to see Ctrl-C and to set `stop`."""
+
+        def run(task: Task) -> Result:
+            with self.backend.activate():
+                return work(task)
+
+        if not self.backend.threaded:
+            yield from self.progress(map(work, tasks), len(tasks), label)
+            return
+        pool = ThreadPoolExecutor(threads, "gpuforest")
+        try:
+            yield from self.progress(pool.map(run, tasks), len(tasks), label)
+        finally:
+            if stop is not None:
+                stop[0] = 1
+            pool.shutdown(cancel_futures=True)
+
+    def progress(self, results: Iterable[Result], total: int, label: str) -> Iterable[Result]:
+        automatic = self.verbose == "auto"
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        if not (watched if automatic else self.verbose):
+            return results
+        return tqdm(results, label, total, leave=False, unit="batch", delay=2 if automatic else 0)
+
+    def stack(self, batches: Iterable[Array], count: int, to_host: bool = False) -> Array:
+        """Join batches of rows as they come, so that no more than the result is held."""
+        joined, start = None, 0
+        for batch in batches:
+            batch = self.backend.to_host(batch) if to_host else batch
+            if len(batch) == count:
+                joined = batch
+                continue
+            if joined is None:
+                joined = (np if to_host else self.xp).empty((count, *batch.shape[1:]), batch.dtype)
+            joined[start : start + len(batch)] = batch
+            start += len(batch)
+        return joined
+
+    def join(self, parts: list[Array]) -> Array:
+        """Concatenate, emptying `parts` on the way: fresh pages only count once they are written."""
+        count = sum(len(part) for part in parts)
+        return self.stack((parts.pop(0) for _ in range(len(parts))), count)

@@ -1,0 +1,1 @@
+"""From what users hold to what trees grow on: numbers, rank codes, targets and weights."""

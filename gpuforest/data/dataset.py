@@ -1,0 +1,71 @@
+"""A training table, read and coded, with its weights and groups."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends.layout import Array
+from gpuforest.backends.runtime import Runtime, refuse_beyond
+from gpuforest.data.ranks import Ranker
+from gpuforest.data.table import read_training
+from gpuforest.data.vectors import number_units
+
+
+@dataclass
+class Dataset:
+    """Rows of weight 0 keep their places, but no tree draws them and no statistic reads them."""
+
+    ranker: Ranker
+    values: Array  # (n, p), of any numeric type; possibly the user's own array
+    codes: Array
+    weights: Array  # as `Training.weights`; absent if those above 0 are all equal
+    kept: np.ndarray | None  # the rows of positive weight, on the host; None if that is all
+    units: Array  # as `Sampling.units`
+    n_units: int
+
+    @classmethod
+    def read(
+        cls, runtime: Runtime, table: Any, categorical: Any, weights: Array | None, groups: Any
+    ) -> "Dataset":
+        backend, xp = runtime.backend, runtime.xp
+        rows, width = table.shape
+        kept, relative = None, xp.empty(0)
+        if weights is not None:
+            positive = weights > 0
+            if not positive.any():
+                raise ValueError("sample_weight must contain at least one non-zero weight.")
+            if not positive.all():
+                kept = backend.to_host(xp.flatnonzero(positive))
+            weights = xp.where(positive, xp.maximum(weights / weights.max(), 1e-100), 1.0)
+            relative = weights if (weights < 1).any() else relative
+        units, n_units = number_units(backend, groups, kept, rows)
+
+        schema, values = read_training(table, categorical, kept, backend)
+        refuse_beyond(backend.free_bytes(), 2 * rows * width, "The codes of X", "Use fewer rows.")
+        if isinstance(values, np.ndarray) and not (values.dtype.isnative and values.itemsize <= 8):
+            values = values.astype(np.float64)
+        values = xp.asarray(values)
+        ranker = Ranker.fit(runtime, schema, values, None if kept is None else xp.asarray(kept))
+
+        def code(span: slice) -> Array:
+            return ranker.codes(runtime, ranker.load(runtime, values[span]))
+
+        codes = runtime.stack(runtime.map_rows(code, rows, 20 * width, "Coding"), rows)
+        return cls(ranker, values, codes, relative, kept, backend.asarray(units), n_units)
+
+    @property
+    def n_kept(self) -> int:
+        return len(self.codes) if self.kept is None else len(self.kept)
+
+    def keep(self, runtime: Runtime, array: Array) -> Array:
+        """The rows of `array` that have a positive weight."""
+        return array if self.kept is None else array[runtime.xp.asarray(self.kept)]
+
+    def mask(self, runtime: Runtime, targets: Array) -> Array:
+        """`targets`, with those of no weight replaced by one that counts."""
+        if self.kept is None:
+            return targets
+        return runtime.xp.ascontiguousarray(
+            runtime.xp.where(self.units >= 0, targets.T, targets[int(self.kept[0]), ..., None]).T
+        )

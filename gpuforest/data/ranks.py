@@ -1,0 +1,83 @@
+"""Rank codes: each column as uint16 ranks, by edges that are found once and code queries too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest.backends.layout import MAX_CODE, Array
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.table import Schema
+
+# Squares and sums of larger numbers could overflow.
+MAX_MAGNITUDE = 1e100
+
+# Where a column has too many values for a code each, those at either end keep one all the same:
+# a skewed column has most of its spread there.
+_EXACT_TAIL = 2048
+
+
+@dataclass
+class Ranker:
+    """Column j's edges, midway between values, are ``edges[offsets[j]:offsets[j + 1]]``."""
+
+    schema: Schema
+    edges: Array
+    offsets: Array
+
+    @classmethod
+    def fit(cls, runtime: Runtime, schema: Schema, values: Array, kept: Array | None) -> "Ranker":
+        """`values` is on the device. Only its `kept` rows count, or all if that is None."""
+        xp = runtime.xp
+
+        def find_edges(columns: slice) -> list[Array]:
+            block = values[:, columns] if kept is None else values[kept, columns]
+            block = xp.array(block.T, dtype=_float_type(values), order="C")
+            _check_magnitudes(runtime, block.T, schema, columns.start)
+            return [_edges(runtime, column) for column in block]
+
+        rows, width = values.shape
+        runtime.within_memory(24 * rows, "Ranking one column", runtime.memory)
+        batches = runtime.map_rows(find_edges, width, 8 * rows, "Ranking")
+        edges = [column for batch in batches for column in batch]
+        offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
+        return cls(schema, xp.concatenate(edges), runtime.backend.asarray(offsets))
+
+    def load(self, runtime: Runtime, values: Array) -> Array:
+        """A batch of rows as checked floats on the device."""
+        if isinstance(values, np.ndarray):
+            values = values.astype(_float_type(values), order="C", copy=False)
+        values = runtime.backend.asarray(values).astype(_float_type(values), copy=False)
+        _check_magnitudes(runtime, values, self.schema, 0)
+        return values
+
+    def codes(self, runtime: Runtime, values: Array) -> Array:
+        """The codes of rows from `load`."""
+        return runtime.backend.rank_codes(values, self.edges, self.offsets)
+
+
+def _float_type(values: Array) -> type:
+    """float32 where that holds every value exactly."""
+    return np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+
+
+def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_column: int) -> None:
+    too_large = abs(values) > min(MAX_MAGNITUDE, float(np.finfo(values.dtype).max))
+    if too_large.any():
+        column = first_column + int(runtime.xp.argmax(too_large.any(axis=0)))
+        raise ValueError(
+            f"Column {schema.label(column)} of X contains infinity or a value beyond "
+            f"{MAX_MAGNITUDE:g}. Use NaN for missing values."
+        )
+
+
+def _edges(runtime: Runtime, column: Array) -> Array:
+    xp = runtime.xp
+    column.sort()
+    steps = xp.flatnonzero(column[1:] > column[:-1])  # NaN sorts last and is never greater
+    if len(steps) >= MAX_CODE:
+        inner, tail = MAX_CODE - 1 - 2 * _EXACT_TAIL, xp.arange(_EXACT_TAIL)
+        middle = xp.arange(inner) * (len(steps) - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
+        steps = steps[xp.concatenate([tail, middle, tail + (len(steps) - _EXACT_TAIL)])]
+    below, above = column[steps].astype(np.float64), column[steps + 1].astype(np.float64)
+    midpoints = (below + above) / 2
+    return xp.where(midpoints < above, midpoints, below)

@@ -1,0 +1,90 @@
+"""What comes with each row: targets, case weights and groups."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+
+from gpuforest.backends.interface import Backend
+from gpuforest.backends.layout import MAX_CHANNELS, Array
+from gpuforest.data.ranks import MAX_MAGNITUDE
+from gpuforest.data.table import on_device
+
+
+def _check_length(array: Array, rows: int, name: str) -> None:
+    if len(array) != rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {rows} rows and {name} has {len(array)}."
+        )
+
+
+def _unwrap(values: Any, name: str) -> Any:
+    if np.ma.is_masked(values):
+        raise ValueError(f"Input {name} contains masked values.")
+    return values.detach() if hasattr(values, "detach") else values
+
+
+def read_numbers(
+    backend: Backend, values: Any, rows: int, name: str, several: bool = False
+) -> Array:
+    """A finite float64 copy on the device: (rows,), or also (rows, k) if `several`."""
+    values = _unwrap(values, name)
+    if not on_device(values):
+        values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
+        values = values if several else column_or_1d(values, warn=True)
+    values = backend.asarray(values).astype(np.float64)
+    if values.ndim not in (1, 1 + several):
+        raise ValueError(f"{name} cannot have the shape {values.shape}.")
+    _check_length(values, rows, name)
+    if values.size > rows * MAX_CHANNELS:
+        raise ValueError(f"{name} has {values.shape[1]} columns; the limit is {MAX_CHANNELS}.")
+    if not (abs(values) <= MAX_MAGNITUDE).all():
+        raise ValueError(
+            f"Input {name} contains NaN, infinity or a value beyond {MAX_MAGNITUDE:g}."
+        )
+    return values
+
+
+def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarray:
+    """Values that are only compared, such as classes and groups, on the host."""
+    values = _unwrap(values, name)
+    if on_device(values):
+        values = backend.to_host(backend.asarray(values))
+    try:
+        values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
+        values = column_or_1d(values, warn=True)
+        if values.dtype == object and len({isinstance(value, str) for value in set(values)}) > 1:
+            raise TypeError
+    except TypeError as error:
+        raise ValueError(f"{name} contains missing values, or mixes text with numbers.") from error
+    _check_length(values, rows, name)
+    return values
+
+
+def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
+    if values is None:
+        return None
+    values = np.full(rows, values) if np.isscalar(values) else values
+    weights = read_numbers(backend, values, rows, "sample_weight", several=True)
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must be 1D, but has the shape {weights.shape}.")
+    if (weights < 0).any():
+        raise ValueError("sample_weight contains negative values.")
+    return weights
+
+
+def number_units(
+    backend: Backend, groups: Any, kept: np.ndarray | None, rows: int
+) -> tuple[np.ndarray, int]:
+    """`Sampling.units` and their count. Groups are numbered as they appear, whatever their names."""
+    if groups is None and kept is None:
+        return np.empty(0, np.int32), rows
+    kept = np.arange(rows) if kept is None else kept
+    units = np.full(rows, -1, np.int32)
+    if groups is None:
+        units[kept] = np.arange(len(kept))
+    else:
+        names = read_labels(backend, groups, rows, "groups")[kept]
+        _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
+        units[kept] = np.argsort(np.argsort(firsts))[numbers]
+    return units, int(units.max()) + 1

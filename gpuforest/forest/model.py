@@ -1,0 +1,87 @@
+"""A grown forest, and the queries that are put to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Trees
+from gpuforest.backends.runtime import Runtime
+
+
+class Batch(NamedTuple):
+    """Some queries, on the device."""
+
+    codes: Array
+    values: Array | None  # their raw columns; None for training rows, which a model has already
+    rows: Array  # the training rows that they are, if they are taken out of bag; optional
+
+
+class Queries(NamedTuple):
+    """Queries that are coded a batch at a time, so that scratch does not grow with their number."""
+
+    size: int
+    batch: Callable[[slice], Batch]
+
+
+@dataclass
+class Forest:
+    trees: Trees
+    seeds: Seeds
+    sampling: Sampling
+    codes: Array  # of the training rows; it has no rows in a model that only predicts
+    means: Array  # as `Backend.leaf_means`, optional
+    members: int  # in all leaves
+    visits: float  # members of a typical query's leaves
+    # L follows from the rest. It is kept only where it fits, and never saved.
+    leaves: Leaves | None = field(default=None, init=False)
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.seeds.keys)
+
+    @property
+    def query_bytes(self) -> int:
+        """Scratch for coding a query and finding its leaves."""
+        return 20 * self.codes.shape[1] + 8 * self.n_trees + 32
+
+    def out_of_bag(self, runtime: Runtime, rows: Array | None = None) -> Queries:
+        """These training rows (int32), or all, as queries to the trees that did not draw them."""
+
+        def batch(span: slice) -> Batch:
+            if rows is not None:
+                return Batch(self.codes[rows[span]], None, rows[span])
+            numbers = runtime.xp.arange(span.start, span.stop, dtype=np.int32)
+            return Batch(self.codes[span], None, numbers)
+
+        return Queries(len(self.codes if rows is None else rows), batch)
+
+    def find(self, runtime: Runtime, batch: Batch) -> Array:
+        return runtime.backend.find_leaves(
+            self.trees, self.seeds, self.sampling, batch.codes, batch.rows
+        )
+
+    def average(self, runtime: Runtime, batch: Batch, channels: int) -> Array:
+        """A @ targets, from the leaves' means. NaN where no tree counts."""
+        sums, counts = runtime.backend.sum_leaf_values(
+            self.trees, self.seeds, self.sampling, batch.codes, batch.rows, self.means
+        )
+        masses = counts if sums.shape[1] == channels else sums[:, channels]
+        return sums[:, :channels] / runtime.xp.where(counts > 0, masses, np.nan)[:, None]
+
+
+def leaves_bytes(leaves: int, members: int) -> int:
+    return 8 * leaves + 4 * members
+
+
+def join_leaves(runtime: Runtime, parts: list[Leaves]) -> Leaves:
+    """Gapless leaves, one part after another. Empties `parts`."""
+    starts, members, base = [runtime.xp.zeros(1, np.int64)], [], 0
+    while parts:
+        part = parts.pop(0)
+        starts.append(part.ends + base)
+        members.append(part.members)
+        base += len(part.members)
+    joined = runtime.join(starts)
+    return Leaves(joined[:-1], joined[1:], runtime.join(members))

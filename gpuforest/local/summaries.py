@@ -1,0 +1,54 @@
+"""Moments of large leaves, so that a query's cost does not grow with the leaves it lands in."""
+
+import numpy as np
+
+from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, Summaries
+from gpuforest.backends.runtime import Runtime
+
+
+def summary_size(data: LocalData) -> int:
+    """The leaf size from which a summary is quicker to read than the rows, and takes no more than
+    twice the memory of their numbers.
+    """
+    return max(32, (data.linear.shape[1] + 2) ** 2)
+
+
+def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> Summaries:
+    """Summaries of the leaves with at least `size` members."""
+    xp, width = runtime.xp, data.linear.shape[1] + 2
+    none = Summaries(
+        xp.empty(0, np.int32), xp.empty(0), xp.empty((0, width - 1)), xp.empty((0, width, width))
+    )
+    step = 2**22  # in steps, because there can be a billion leaves
+    large = xp.concatenate(
+        [xp.empty(0, np.int64)]
+        + [
+            start
+            + xp.flatnonzero(
+                leaves.ends[start : start + step] - leaves.begins[start : start + step] >= size
+            )
+            for start in range(0, len(leaves.ends), step)
+        ]
+    )
+    if len(large) == 0:
+        return none
+    masses, means = xp.empty(len(large)), xp.empty((len(large), width - 1))
+
+    def scatters_of(span: slice) -> Array:
+        # Seen from one of its own rows, a leaf's moments do not cancel, and a constant is exactly 0.
+        rows = leaves.members[leaves.begins[large[span]]]
+        origins = xp.concatenate([data.linear[rows].astype(np.float64), data.y[rows, None]], axis=1)
+        alone = Neighbourhoods(xp.ascontiguousarray(large[span, None]), leaves)
+        moments = runtime.backend.moments(alone, none, data, xp.ascontiguousarray(origins))
+        mass = moments[:, 0, 0].copy()
+        mean = moments[:, 0] / mass[:, None]
+        masses[span], means[span] = mass, origins + mean[:, 1:]
+        moments -= mass[:, None, None] * (mean[:, :, None] * mean[:, None, :])
+        moments[:, 0, :] = moments[:, :, 0] = 0
+        return moments
+
+    batches = runtime.map_rows(scatters_of, len(large), 32 * width**2, "Summarising leaves")
+    scatters = runtime.stack(batches, len(large))
+    index = xp.full(len(leaves.ends), -1, np.int32)
+    index[large] = xp.arange(len(large), dtype=np.int32)
+    return Summaries(index, masses, means, scatters)
