@@ -57,9 +57,9 @@ _exposed = weakref.WeakValueDictionary()
 _atomic_order = np.random.default_rng(0)
 
 
-def exposed(address):
-    """The live arrays that gave out this address as their `data.ptr`."""
-    return [array for array in list(_exposed.values()) if array._address == address]
+def exposed_arrays():
+    """The live arrays that have given out their `data.ptr`, which is their `_address`."""
+    return list(_exposed.values())
 
 
 def wrap(value):
@@ -305,10 +305,13 @@ def _through_host(name):
     return lambda self, *args: operator.methodcaller(name, *args)(self.get())
 
 
-for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]:
-    for _form in (_name, f"r{_name}", f"i{_name}"):
-        setattr(DeviceArray, f"__{_form}__", _operator(_form))
-for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "matmul", "rmatmul", "divmod", "rdivmod"]:
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+for _name in (
+    *(form + name for name in _ARITHMETIC + _BITWISE for form in ("", "r", "i")),
+    *("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"),
+    *("matmul", "rmatmul", "divmod", "rdivmod"),
+):
     setattr(DeviceArray, f"__{_name}__", _operator(_name))
 for _name in ["__bool__", "__int__", "__float__", "__format__", "item", "tolist", "tobytes"]:
     setattr(DeviceArray, _name, _through_host(_name))

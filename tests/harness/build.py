@@ -16,12 +16,18 @@ KERNEL_FLAGS = [
     "-g1",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
+    "-fno-gnu-unique",  # or libraries would share the shared memory of inline functions
     "-fsanitize=thread,bounds,shift-exponent,signed-integer-overflow,integer-divide-by-zero",
     "-fno-sanitize-recover=all",
     "--param=tsan-instrument-func-entry-exit=0",
 ]
 KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s*)?(\w+)\(")
 DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\(\d+\) )?([\w ]+) (\w+)\[\];")
+MMA = re.compile(
+    r'asm volatile\(\s*"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 "\s*'
+    r'"{%0, %1}, {%2}, {%3}, {%0, %1};"\s*'
+    r': "\+d"\((.*?)\), "\+d"\((.*?)\)\s*: "d"\((.*?)\), "d"\((.*?)\)\);'
+)
 
 
 def _build(source, flags, libraries=()):
@@ -52,13 +58,18 @@ def runtime():
 
 
 @functools.cache
-def host_library(source):
-    """CUDA source as a library with a `describe_<name>` function for each kernel."""
+def host_library(source, options):
+    """CUDA source as a library with a `describe_<name>` function for each kernel.
+
+    The macros named in `options` are read at launch, so one build serves all their values.
+    """
+    macros = [f"#define {name} harness_options[{i}]" for i, name in enumerate(options)]
     exports = [
         f"HARNESS_EXPORT({name}, {bounds or 1024})" for bounds, name in KERNEL.findall(source)
     ]
     source = DYNAMIC_SHARED.sub(r"\1* \2 = (\1*)harness_dynamic_shared();", source)
-    source = "\n".join(['#include "cuda_host.h"', source, *exports])
+    source = MMA.sub(r"harness_mma_in_place(\1, \2, \3, \4);", source)
+    source = "\n".join(['#include "cuda_host.h"', *macros, source, *exports])
     return ctypes.PyDLL(_build(source, KERNEL_FLAGS, (runtime()._name,)))
 
 

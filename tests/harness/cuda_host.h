@@ -8,11 +8,14 @@
 
 #include "runtime.h"
 
+#ifndef __CUDA_ARCH__
 #define __CUDA_ARCH__ 900
+#endif
 #define __global__
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one at a time, so a static variable is a block's own. Nothing else lives in .bss.
 #define __shared__ static
@@ -20,6 +23,7 @@
 
 // The runtime changes these between fibres. Each fibre does see constants.
 extern "C" const Dim3 threadIdx, blockIdx, blockDim, gridDim;
+extern "C" const int harness_options[16];
 
 template <class To, class From> inline To harness_cast(From from) {
     return __builtin_bit_cast(To, from);
@@ -51,6 +55,10 @@ inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vo
 inline bool __all_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) == ~0u; }
 template <class T> inline unsigned __match_any_sync(unsigned mask, T value) {
     return harness_collective(mask, MATCH, harness_cast<HarnessBits<T>>(value), 0);
+}
+UNCHECKED inline void harness_mma_in_place(double& c0, double& c1, double a, double b) {
+    const double* c = harness_mma(a, b, c0, c1);
+    c0 = c[0], c1 = c[1];
 }
 #define HARNESS_REDUCE(name, op)                                  \
     template <class T> inline T name(unsigned mask, T value) {    \

@@ -10,8 +10,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 import scipy.special
+from numpy.lib.array_utils import byte_bounds
 
-from .arrays import Device, DeviceArray, activity, call, exposed, function, unwrap, wrap
+from .arrays import Device, DeviceArray, activity, call, exposed_arrays, function, unwrap, wrap
 from .raw_module import RawModule
 
 SOLVER_HANDLE = 0x501
@@ -35,12 +36,13 @@ def _module(name, real=None, host=None, **members):
     return module
 
 
+def _require_allocated(begin, end):
+    bounds = (byte_bounds(array._host) for array in exposed_arrays())
+    assert any(low <= begin and end <= high for low, high in bounds), "pointer out of bounds"
+
+
 def _device_values(address, dtype, count):
-    """The memory behind a pointer, which must be that of a live and large enough device array."""
-    assert any(
-        array.dtype.itemsize == np.dtype(dtype).itemsize and array.size >= count
-        for array in exposed(address)
-    ), "cuSOLVER was given a pointer to no such array"
+    _require_allocated(address, address + count * np.dtype(dtype).itemsize)
     return _memory(address, dtype, count)
 
 
@@ -52,8 +54,7 @@ def _memory(address, dtype, count):
 def _column_major(pointers, batch, rows, columns, leading):
     assert batch > 0 and leading >= rows > 0
     addresses = _device_values(pointers, np.uint64, batch).tolist()
-    owner = max(array.nbytes for array in exposed(addresses[0]))
-    assert max(addresses) + 8 * leading * columns <= addresses[0] + owner, "pointer out of bounds"
+    _require_allocated(min(addresses), max(addresses) + 8 * leading * columns)
     return [_memory(a, float, leading * columns).reshape(columns, -1).T[:rows] for a in addresses]
 
 

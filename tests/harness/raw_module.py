@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from . import build
-from .arrays import DeviceArray, activity, exposed
+from .arrays import DeviceArray, activity, exposed_arrays
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 * 1024
@@ -34,14 +34,18 @@ class RawModule:
     def __init__(self, code=None, *, options=()):
         assert isinstance(options, tuple)
         self.code = code
+        self._macros = dict(option[2:].split("=") for option in options if option[:2] == "-D")
 
     def get_function(self, name):
-        return RawKernel(build.host_library(self.code), name)
+        return RawKernel(
+            build.host_library(self.code, tuple(self._macros)), name, self._macros.values()
+        )
 
 
 class RawKernel:
-    def __init__(self, library, name):
+    def __init__(self, library, name, options):
         self.name = name
+        self._options = [int(value) for value in options]
         self.max_dynamic_shared_size_bytes = DEFAULT_SHARED_BYTES
         self._library = library
         self._kernel = _Kernel()
@@ -62,6 +66,7 @@ class RawKernel:
             shared_mem,
             ctypes.c_void_p(ranges.ctypes.data),
             len(ranges),
+            (ctypes.c_int * 16)(*self._options),
             ctypes.c_uint64(zlib.crc32(b"%d" % next(_launch_numbers))),
             ctypes.byref(offset),
         )
@@ -99,6 +104,6 @@ class RawKernel:
             self._require(found == expected, f"argument {position} is {found}, not {expected}")
             if kind == "V":
                 words = np.frombuffer(value.tobytes(), np.uint64, value.itemsize // 8).tolist()
-                arrays += [array for word in words for array in exposed(word)]
+                arrays += [array for array in exposed_arrays() if array._address in words]
             values.append(value)
         return values, arrays

@@ -16,6 +16,7 @@
 
 extern "C" {
 Dim3 threadIdx, blockIdx, blockDim, gridDim;
+int harness_options[16];
 }
 
 namespace {
@@ -55,6 +56,7 @@ struct Fibre {
     Collective kind;
     int source_lane;
     Word value, result;
+    double a, b, c[2];
 };
 
 alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
@@ -168,6 +170,13 @@ template <Mode mode> inline void check(char* address, int bytes, int alignment, 
 
 // ---- Scheduling
 
+// mma.m8n8k4.row.col: lane 4i + k holds A[i][k], B[k][i], C[i][2k] and C[i][2k + 1].
+void multiply_matrices(Fibre* lanes) {
+    for (int i = 0; i < 8; ++i)
+        for (int j = 0; j < 8; ++j)
+            for (int k = 0; k < 4; ++k) lanes[4 * i + j / 2].c[j % 2] += lanes[4 * i + k].a * lanes[4 * j + k].b;
+}
+
 // Completes the collective that a warp waits at. Returns false if its lanes disagree on it.
 bool complete_collective(int warp) {
     Fibre* lanes = fibres + warp * WARP;
@@ -178,6 +187,7 @@ bool complete_collective(int warp) {
         long long value = lanes[i].value;
         total = kind == ADD ? total + value : kind == MIN ? std::min(total, value) : std::max(total, value);
     }
+    if (kind == MMA) multiply_matrices(lanes);
     if (kind == SYNC) last_warp_sync[warp] = ++now;
     for (int i = 0; i < WARP; ++i) {
         lanes[i].result = kind == SHUFFLE ? lanes[lanes[i].source_lane].value : kind == MATCH ? 0 : total;
@@ -247,7 +257,9 @@ extern "C" {
 
 // Returns an empty string, or what went wrong with its offset in the kernel's library in `offset`.
 const char* harness_launch(const Kernel* launched, void** launch_arguments, const Dim3* grid, int threads,
-                           int shared_bytes, const Range* ranges, int range_count, Word seed, Word* offset) {
+                           int shared_bytes, const Range* ranges, int range_count, const int* options,
+                           Word seed, Word* offset) {
+    memcpy(harness_options, options, sizeof harness_options);
     kernel = launched, arguments = launch_arguments, gridDim = *grid, blockDim = {unsigned(threads), 1, 1};
     recent_array = arrays = ranges, array_count = range_count;
     launch_shared = {dynamic_shared, dynamic_shared + shared_bytes};
@@ -273,6 +285,13 @@ Word harness_collective(unsigned mask, Collective kind, Word value, int source_l
     self.kind = kind, self.value = value, self.source_lane = source_lane;
     wait(AT_COLLECTIVE);
     return self.result;
+}
+
+const double* harness_mma(double a, double b, double c0, double c1) {
+    Fibre& self = fibres[thread];
+    self.kind = MMA, self.a = a, self.b = b, self.c[0] = c0, self.c[1] = c1;
+    wait(AT_COLLECTIVE);
+    return self.c;
 }
 
 void harness_atomic(void* address, int bytes) { check<ATOMIC>(static_cast<char*>(address), bytes, bytes, SITE); }

@@ -9,11 +9,12 @@ struct Kernel {
     Range static_shared;
     int max_threads;
 };
-enum Collective { SYNC, SHUFFLE, MATCH, ADD, MIN, MAX };
+enum Collective { SYNC, SHUFFLE, MATCH, ADD, MIN, MAX, MMA };
 
 extern "C" {
 void harness_block_barrier();
 Word harness_collective(unsigned mask, Collective kind, Word value, int source_lane);
+const double* harness_mma(double a, double b, double c0, double c1);
 void harness_atomic(void* address, int bytes);
 void* harness_dynamic_shared();
 }

@@ -1,0 +1,200 @@
+"""Grows a batch of trees level by level. Only the number of nodes in each tier reaches the host."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuforest.backends.cuda import leaves
+from gpuforest.backends.cuda.launch import (
+    BLOCK_THREADS,
+    WARP,
+    Kernels,
+    ceil_div,
+    counts_before,
+    resident_blocks,
+)
+from gpuforest.backends.cuda.tiers import SMALL, TIERS, TILE, Blueprint, Tier
+from gpuforest.backends.layout import (
+    TILE_ROWS,
+    Array,
+    Labels,
+    Leaves,
+    Rules,
+    Sampling,
+    Seeds,
+    Training,
+    Trees,
+)
+
+_ASSEMBLE = Kernels("assemble")
+_GAIN_COLUMNS = 16  # of a block of `sum_gains`
+_DROPPED = 1  # what `place_splits` writes for a split that is pruned
+
+# What large nodes' histograms may take for each row, and spilled workspaces for each tree.
+_HISTOGRAM_BYTES = 16
+_SPILLED_BYTES = 2**23
+
+
+def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
+    blueprint = Blueprint(training, rules, ranked=False)
+    limits = sampling.limits.get().astype(np.int64)
+    if sampling.choosers:
+        limits = np.maximum(limits - sampling.choosers, sampling.choosers)
+    if sampling.units.size:
+        largest_group = int(cupy.bincount(sampling.units + 1)[1:].max())
+        limits = np.minimum(limits * largest_group, len(training.codes))
+    rows, members = int(limits[0]), int(limits.sum())
+
+    # For a row: two entries, its share of the queues and tiles, histograms and residuals.
+    row_bytes = 8 + 16 + _HISTOGRAM_BYTES + (16 if rules.labels == Labels.RESIDUALS else 0)
+    growing = rows * row_bytes + 8 * blueprint.histogram_cells
+    growing += (blueprint.survey_bytes + 16 * blueprint.gram_cells) * ceil_div(rows, TILE_ROWS)
+    growing += max(blueprint.spilled_bytes(TILE), _SPILLED_BYTES) * (
+        blueprint.spilled_bytes(TILE) > 0
+    )
+    # For a leaf: its record, and its split and bounds before and after pruning. Filling sorts keys.
+    return 112 * (rows // rules.min_samples_leaf + 1) + max(growing, 20 * members)
+
+
+class _Grower:
+    """Leaves a record of each split in `slots`."""
+
+    def __init__(self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds) -> None:
+        entries, tree_starts = leaves.draw(sampling, seeds, len(training.codes), filling=False)
+        self.trees, self.rows = len(seeds.keys), entries.shape[1]
+        self.blueprint = Blueprint(training, rules, ranked=seeds.level_offsets.size > 0)
+        self.kernels = self.blueprint.kernels
+        self.tier_rows = cupy.asarray([tier.rows for tier in TIERS], np.int32)
+        slots = self.rows // rules.min_samples_leaf + self.trees
+        self.slots = {
+            "tree_starts": tree_starts,
+            "records": self.kernels.empty("Record", slots),
+            "starts_leaf": cupy.zeros(slots, np.uint8),
+            "min_samples_leaf": rules.min_samples_leaf,
+        }
+        self.root_masses = cupy.empty(self.trees)
+        self.growth = {
+            "training": training,
+            "rules": rules,
+            "seeds": seeds,
+            "slots": self.slots,
+            "entries": entries,
+            "residuals": cupy.empty(entries.shape) if rules.labels == Labels.RESIDUALS else None,
+        }
+
+    def grow(self, stop: np.ndarray) -> None:
+        queues = self._queues(self.trees)
+        arguments = {"growth": self.growth, "queues": queues, "root_masses": self.root_masses}
+        self.kernels.launch("plant_roots", self.trees, TILE.threads, **arguments)
+        while not stop[0] and any(counts := queues["counts"].tolist()):
+            *lists, large = (queues["nodes"][tier, :count] for tier, count in enumerate(counts))
+            queues = self._queues(2 * sum(counts[1:]))
+            for tier, nodes in zip(TIERS, lists, strict=True):
+                kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
+                self._launch_tier(
+                    kernel, tier, len(nodes), nodes=nodes, count=len(nodes), queues=queues
+                )
+            wave = max(
+                self.trees, _HISTOGRAM_BYTES * self.rows // (8 * self.blueprint.histogram_cells)
+            )
+            for first in range(0, len(large), wave):
+                self._split_large_nodes(large[first : first + wave], queues)
+
+    def _queues(self, capacity: int) -> dict[str, Any]:
+        return {
+            "nodes": self.kernels.empty("Node", len(TIERS) + 1, capacity),
+            "counts": cupy.zeros(len(TIERS) + 1, np.int32),
+            "tier_rows": self.tier_rows,
+            "capacity": capacity,
+        }
+
+    def _work(self, tier: Tier, blocks: int = 0) -> dict[str, Any]:
+        return {
+            "spilled": cupy.empty((blocks, self.blueprint.spilled_bytes(tier)), np.uint8),
+            "staged_rows": tier.rows,
+            "staged_bytes": tier.rows * self.blueprint.row_bytes,
+            "scratch_bytes": self.blueprint.scratch_bytes(tier),
+            "survey_bytes": self.blueprint.survey_bytes,
+        }
+
+    def _launch_tier(self, kernel: str, tier: Tier, blocks: int, **arguments: Any) -> None:
+        """Launch a kernel whose blocks each need a workspace, with no more than have room."""
+        if spilled := self.blueprint.spilled_bytes(tier):
+            room = self.trees * max(1, _SPILLED_BYTES // spilled)
+            blocks = min(blocks, room, resident_blocks(tier.threads))
+        arguments |= {"growth": self.growth, "work": self._work(tier, blocks)}
+        shared_bytes = self.blueprint.shared_bytes(tier)
+        self.kernels.launch(kernel, blocks, tier.threads, shared_bytes, **arguments)
+
+    def _split_large_nodes(self, nodes: Array, queues: dict[str, Any]) -> None:
+        count, blueprint, launch = len(nodes), self.blueprint, self.kernels.launch
+        tiles = self.rows // TILE_ROWS + count
+        wave = {
+            "nodes": nodes,
+            "surveys": cupy.empty((count, blueprint.survey_bytes), np.uint8),
+            "histograms": cupy.zeros((count, blueprint.histogram_cells), np.uint64),
+            "tiles": self.kernels.empty("Tile", tiles),
+            "sides": cupy.empty((tiles, TILE_ROWS // WARP), np.uint32),
+            "grams": cupy.empty((tiles, blueprint.gram_cells)),
+            "first_tiles": cupy.empty(count, np.int32),
+            "tile_count": cupy.zeros(1, np.int32),
+            "count": count,
+        }
+        arguments = {"growth": self.growth, "work": self._work(TILE), "wave": wave}
+        blocks = min(tiles, resident_blocks(TILE.threads))
+
+        launch("open_large_nodes", count, TILE.threads, **arguments)
+        if blueprint.gram_cells:
+            threads = 6 * WARP  # a warp for each square of a Gram matrix of up to 22 features
+            launch("sum_tile_grams", min(tiles, resident_blocks(threads)), threads, **arguments)
+            launch("fit_large_nodes", count, TILE.threads, **arguments)
+        launch("measure_tiles", blocks, TILE.threads, **arguments)
+        self.kernels.spread("plan_large_nodes", count * WARP, **arguments)
+        self._launch_tier("count_tiles", TILE, blocks, wave=wave)
+        launch("search_large_nodes", count, BLOCK_THREADS, **arguments)
+        launch("mark_tiles", blocks, TILE.threads, **arguments)
+        launch("scatter_tiles", blocks, TILE.threads, queues=queues, **arguments)
+
+
+def grow(
+    training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray
+) -> tuple[Trees, Leaves, Array]:
+    grower = _Grower(training, rules, sampling, seeds)
+    grower.grow(stop)
+    slots, root_masses, n_trees = grower.slots, grower.root_masses, grower.trees
+    del grower
+
+    gains = cupy.empty((n_trees, training.codes.shape[1]))
+    blocks = (ceil_div(gains.shape[1], _GAIN_COLUMNS), n_trees)
+    _ASSEMBLE.launch(
+        "sum_gains", blocks, BLOCK_THREADS, slots=slots, root_masses=root_masses, gains=gains
+    )
+
+    leaves_before = counts_before(slots["starts_leaf"])
+    n_leaves = int(leaves_before[-1])
+
+    def place_splits(filled_before: Array) -> tuple[Array, Array]:
+        splits, offsets = cupy.zeros(n_leaves, np.uint64), cupy.empty(n_trees + 1, np.int64)
+        _ASSEMBLE.launch(
+            "place_splits",
+            (ceil_div(len(leaves_before), 4 * BLOCK_THREADS * n_trees), n_trees),
+            BLOCK_THREADS,
+            slots=slots,
+            leaves_before=leaves_before,
+            filled_before=filled_before,
+            splits=splits,
+            offsets=offsets,
+        )
+        return splits, offsets
+
+    trees = Trees(*place_splits(None))
+    filled = leaves.fill(trees, seeds, sampling, training.codes)
+    if not sampling.choosers:
+        return trees, filled, gains
+
+    has_members = filled.ends != 0
+    splits, offsets = place_splits(counts_before(has_members))
+    kept = cupy.flatnonzero(has_members)
+    filled = Leaves(filled.begins[kept], filled.ends[kept], filled.members)
+    return Trees(splits[splits != _DROPPED], offsets), filled, gains

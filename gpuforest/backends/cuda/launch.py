@@ -1,0 +1,137 @@
+"""The one way to launch a kernel. Arguments go by name and are checked against its source.
+
+A struct is given as a dict or a named tuple. An array that is empty or None becomes a null pointer,
+and `x_width`, unless given, is the last dimension of the array `x`.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuforest.backends.cuda import sources
+from gpuforest.backends.cuda.sources import Field
+from gpuforest.backends.layout import Array
+
+WARP = 32
+BLOCK_THREADS = 256
+# Dynamic shared memory that a block may ask for on every supported card, beside 2 KiB of static.
+SHARED_BYTES = 62 * 1024
+_SHARED_BYTES_UNASKED = 46 * 1024
+
+_NUMBERS = {
+    "u8": np.uint8,
+    "u16": np.uint16,
+    "u32": np.uint32,
+    "u64": np.uint64,
+    "int": np.int32,
+    "i64": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def resident_blocks(threads: int) -> int:
+    """Enough blocks to fill the device, for kernels whose blocks take their work in turn."""
+    return cupy.cuda.Device().attributes["MultiProcessorCount"] * min(32, 4096 // threads)
+
+
+def counts_before(counts: Array) -> Array:
+    """(len + 1,) int64: the sum of the counts before each, and then of all."""
+    sums = cupy.zeros(len(counts) + 1, np.int64)
+    cupy.cumsum(counts, out=sums[1:])
+    return sums
+
+
+def by_precision(values: Array) -> dict[str, Array]:
+    """Floats as the pair of arguments that a kernel takes for either precision."""
+    single = values.dtype == np.float32
+    return {"singles": values if single else None, "doubles": None if single else values}
+
+
+@cache
+def _kernel(code: str, options: tuple[str, ...], name: str) -> Any:
+    return cupy.RawModule(code=code, options=options).get_function(name)
+
+
+@cache
+def _dtype(module: str, field: Field) -> np.dtype:
+    if field.is_pointer:
+        return np.dtype(np.uint64)
+    if field.type in _NUMBERS:
+        return np.dtype(_NUMBERS[field.type])
+    members = sources.members(module, field.type)
+    return np.dtype([(member.name, _dtype(module, member)) for member in members], align=True)
+
+
+class Kernels:
+    """The kernels of kernels/<name>.cu. They are compiled on first use, with the given macros."""
+
+    def __init__(self, name: str, **macros: int) -> None:
+        self.name = name
+        definitions = (f"-D{macro}={int(value)}" for macro, value in macros.items())
+        self.options = (*sources.COMPILER_OPTIONS, *definitions)
+
+    def sizeof(self, struct: str) -> int:
+        return _dtype(self.name, Field("", struct, False)).itemsize
+
+    def empty(self, struct: str, *shape: int) -> Array:
+        """Room for structs, whose bytes are the last axis."""
+        return cupy.empty((*shape, self.sizeof(struct)), np.uint8)
+
+    def launch(
+        self,
+        kernel: str,
+        blocks: int | tuple[int, int],
+        threads: int,
+        shared_bytes: int = 0,
+        /,
+        **arguments: Any,
+    ) -> None:
+        grid = blocks if isinstance(blocks, tuple) else (blocks,)
+        if 0 in grid:
+            return
+        device, packed = cupy.cuda.runtime.getDevice(), []
+        for field in sources.parameters(self.name, kernel):
+            value = self._value(field, arguments, device)
+            if field.is_pointer:
+                packed.append(arguments[field.name] if value else None)
+            else:  # CuPy passes a host array of one element by value
+                packed.append(np.array([value], _dtype(self.name, field)))
+        function = _kernel(sources.source(self.name), self.options, kernel)
+        if shared_bytes > _SHARED_BYTES_UNASKED:
+            function.max_dynamic_shared_size_bytes = SHARED_BYTES
+        function(grid, (threads,), tuple(packed), shared_mem=shared_bytes)
+
+    def spread(self, kernel: str, threads: int, /, **arguments: Any) -> None:
+        """Launch at least this many threads."""
+        self.launch(kernel, ceil_div(threads, BLOCK_THREADS), BLOCK_THREADS, **arguments)
+
+    def _value(self, field: Field, given: Mapping[str, Any], device: int) -> Any:
+        if field.name not in given and field.name.endswith("_width"):
+            return given[field.name.removesuffix("_width")].shape[-1]
+        value = given[field.name]
+        if field.is_pointer:
+            return _address(field, value, device)
+        if field.type in _NUMBERS:
+            return value.item() if isinstance(value, np.generic) else value  # so overflow raises
+        members = value if isinstance(value, Mapping) else value._asdict()
+        fields = sources.members(self.name, field.type)
+        return tuple(self._value(member, members, device) for member in fields)
+
+
+def _address(field: Field, array: Array, device: int) -> int:
+    if array is None or array.size == 0:
+        return 0
+    dtype = np.dtype(_NUMBERS.get(field.type, np.uint8))
+    if not isinstance(array, cupy.ndarray) or array.device.id != device:
+        raise TypeError(f"{field.name} must be an array on cuda:{device}.")
+    if array.dtype != dtype or not array.flags.c_contiguous:
+        raise TypeError(f"{field.name} must be a C-contiguous array of {dtype}, not {array.dtype}.")
+    return array.data.ptr

@@ -1,0 +1,130 @@
+// Integer labels, the score of a cut and the choice among cuts, whichever search finds them.
+#include "survey.cuh"
+
+// A tally counts rows in its lower half. Its upper half sums draws, or, when weights are summed on
+// their own, counts the treated rows.
+#define WEIGHTS_APART (WEIGHTED || LABELS == EFFECTS)
+
+// Up to TILE_ROWS rows in shared memory, padded to whole quads with rows of no draws.
+struct Staged {
+    Quad *entries, *labels, *weights;  // a label is the class for CLASSES; a weight is weight × 2 + treated
+
+    DEVICE Staged(const Workspace& work)
+        : entries(reinterpret_cast<Quad*>(shared_memory())),
+          labels(entries + work.staged_rows / 4),
+          weights(labels + work.staged_rows / 4) {}
+
+    DEVICE Quad weights_at(int quad) const { return WEIGHTS_APART ? weights[quad] : Quad{}; }
+    DEVICE static u32& word(Quad* quads, int i) { return reinterpret_cast<u32*>(quads)[i]; }
+    DEVICE static u32 weight(u32 entry, u32 staged) { return WEIGHTS_APART ? staged / 2 : draws_of(entry); }
+    DEVICE static u32 upper(u32 entry, u32 staged) { return WEIGHTS_APART ? staged % 2 : draws_of(entry); }
+    DEVICE u32 weight(int i) const { return weight(word(entries, i), WEIGHTS_APART ? word(weights, i) : 0); }
+};
+
+DEVICE u32 label_of(const Survey& survey, double y, u32 weight, int channel) {
+    double centre = half_low(survey.extents[channel]) + half_high(survey.extents[channel]);
+    return __double2int_rn(weight * ((y - centre) * survey.findings->label_scale));
+}
+
+// With several outputs, labels are not staged but computed where they are added.
+DEVICE u32 output_label(const Growth& growth, const Survey& survey, u32 entry, u32 weight, int channel) {
+    return label_of(survey, target_of(growth.training, entry, channel), weight, channel);
+}
+
+DEVICE void stage(const Growth& growth, const Survey& survey, const Rows& rows, const Staged& staged) {
+    const Findings& findings = *survey.findings;
+    for (int i = threadIdx.x; i < ceil_div(rows.count, 4) * 4; i += blockDim.x) {
+        u32 entry = 0, weight = 0, label = 0, treated = 0;
+        if (i < rows.count) {
+            entry = rows.entries[i], weight = draws_of(entry);
+            if (WEIGHTED) weight = max(1, __double2int_rn(mass_of(growth.training, entry) * findings.weight_scale));
+            if (LABELS == EFFECTS) treated = target_of(growth.training, entry, 1) > findings.mean_treatment;
+            double y = y_of(growth.training, findings, rows, i, 0);
+            label = LABELS == CLASSES ? u32(y) : label_of(survey, y, weight, 0);
+        }
+        Staged::word(staged.entries, i) = entry;
+        Staged::word(staged.labels, i) = label;
+        if (WEIGHTS_APART) Staged::word(staged.weights, i) = weight * 2 + treated;
+    }
+}
+
+// Sums are unsigned and wrap: 32 bits within a tile, 64 beyond.
+DEVICE float real(u32 sum) { return float(int(sum)) * 0x1p-20f; }
+DEVICE float real(u64 sum) { return float(i64(sum)) * 0x1p-20f; }
+
+template <class Sum> struct Side {
+    int rows, treated;
+    Sum weight;
+
+    DEVICE static Side of(int rows, Sum upper, Sum weight) {
+        return {rows, WEIGHTS_APART ? int(upper) : 0, WEIGHTS_APART ? weight : upper};
+    }
+    DEVICE Side operator-(const Side& part) const {
+        return {rows - part.rows, treated - part.treated, weight - part.weight};
+    }
+    DEVICE bool large_enough(const Rules& rules) const {
+        return (LABELS == EFFECTS ? min(treated, rows - treated) : rows) >= rules.min_samples_leaf;
+    }
+};
+
+struct Score {
+    float left_weight, right_weight, squares;
+
+    template <class Sum> DEVICE void add_channel(Sum left, Sum whole) {
+        float imbalance = real(left) * right_weight - real(whole - left) * left_weight;
+        squares += imbalance * imbalance;
+    }
+};
+
+// A cut sends left the buckets from 1 to `limit`, and bucket 0 of the missing rows unless told.
+struct Cut {
+    int column, limit;
+    bool missing_right;
+};
+
+// The best cut so far, as two numbers to maximise in turn: (score, the column's lot), and then
+// (how early the cut comes in its column, the column). No cut at all is 0.
+struct Best {
+    u64 rank = 0, cut = 0;
+
+    // Scores a cut, with `add_channels(score)` to bring the labels.
+    template <class Sum, class AddChannels>
+    DEVICE void offer(const Rules& rules, const Node& node, Cut offered, Side<Sum> left, Side<Sum> whole, AddChannels add_channels) {
+        Side<Sum> right = whole - left;
+        if (!left.large_enough(rules) || !right.large_enough(rules)) return;
+        Score score = {real(left.weight), real(right.weight), 0.0f};
+        add_channels(score);
+        float value = score.squares / (score.left_weight * score.right_weight);
+        if (!(value > 0) || __float_as_uint(value) < u32(rank >> 32)) return;
+        u64 new_rank = u64(__float_as_uint(value)) << 32 | mix(mix(node.key, 4), offered.column);
+        u64 new_cut = u64(~u32(offered.missing_right << 16 | offered.limit)) << 32 | offered.column;
+        if (new_rank > rank || (new_rank == rank && new_cut > cut)) rank = new_rank, cut = new_cut;
+    }
+
+    // Leaves the best of all threads in the findings.
+    DEVICE void elect(Findings& findings) const {
+        raise_to_warp_max(&findings.best_rank, rank);
+        __syncthreads();
+        if (rank && rank == findings.best_rank) atomicMax(&findings.best_cut, cut);
+        __syncthreads();
+    }
+};
+
+DEVICE Cut best_cut(const Findings& findings) {
+    u32 order = ~u32(findings.best_cut >> 32);
+    return {int(u32(findings.best_cut)), u16(order), bool(order >> 16)};
+}
+
+// How a node buckets one column's codes. Bucket 0 holds the missing rows.
+struct Buckets {
+    int low = 1;
+    float scale = 1.0f;
+
+    DEVICE static int count(const Span& span, int rows) {
+        return min(min(rows, MAX_BUCKETS), int(span.high) - span.low() + 1);
+    }
+    DEVICE Buckets(const Span& span, int rows) {
+        if (rows > EXACT_ROWS) low = span.low(), scale = float(count(span, rows)) / float(int(span.high) - low + 1);
+    }
+    DEVICE int of(u32 code) const { return code == MISSING ? 0 : 1 + int(float(int(code) - low) * scale); }
+};

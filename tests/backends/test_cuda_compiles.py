@@ -1,0 +1,37 @@
+"""Every kernel compiles for each supported architecture, and is launched with checked arguments."""
+
+import importlib
+import re
+
+import numpy as np
+import pytest
+
+from gpuforest.backends.cuda.launch import SHARED_BYTES
+from tests.harness.nvrtc import ARCHITECTURES, builds, compile_cubin, resources
+
+BUILDS = builds()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("title", BUILDS)
+def test_kernels_compile(title, architecture):
+    source, options = BUILDS[title]
+    _, log = compile_cubin(source, options, architecture)
+    used = resources(log)
+    assert "warning" not in log
+    assert len(used) == len(re.findall("__global__", source)) > 0
+    assert all(kernel.shared + SHARED_BYTES <= 64 * 1024 for kernel in used.values())
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x: x.astype(np.float32), lambda x: x[::-1], lambda x: x.get()],
+    ids=["dtype", "layout", "host"],
+)
+def test_the_launcher_refuses_a_wrong_array(cuda, spoil):
+    backend = importlib.import_module("gpuforest.backends.cuda").CudaBackend(0)
+    values, edges, offsets = map(
+        backend.asarray, (np.ones((3, 1)), np.arange(2.0), np.array([0, 2]))
+    )
+    with pytest.raises(TypeError, match="edges must be"):
+        backend.rank_codes(values, spoil(edges), offsets)

@@ -1,0 +1,135 @@
+"""The CUDA back end grows the CPU's trees."""
+
+import numpy as np
+import pytest
+
+from gpuforest.backends.layout import LEFT_LEAVES_SHIFT, TILE_ROWS, Labels, Training
+from tests.backends.twins import assert_same, on, problem
+
+pytestmark = pytest.mark.usefixtures("cuda")
+
+CLASSES, RESIDUALS, EFFECTS = Labels.CLASSES, Labels.RESIDUALS, Labels.EFFECTS
+LARGE = 2 * TILE_ROWS + 777  # a root of several tiles, even when bootstrapped
+
+CART = {
+    "one row": {"rows": 1},
+    "two rows": {"rows": 2, "draws": "all"},
+    "a full warp": {"rows": 32, "draws": "all", "missing": 0.3},
+    "one row more": {"rows": 33, "draws": "all", "columns": 1},
+    "a full tile": {"rows": TILE_ROWS, "draws": "all", "trees": 1, "min_leaf": 40},
+    "a tile of one row": {"rows": TILE_ROWS + 1, "draws": "all", "trees": 1, "max_depth": 2},
+    "every tier": {"rows": LARGE, "columns": 7, "min_leaf": 3},
+    "large nodes in waves": {"rows": 9 * TILE_ROWS, "columns": 35, "trees": 1, "max_depth": 3},
+    "missing": {"rows": LARGE, "trees": 1, "missing": 0.2, "min_split": 9},
+    "weights": {"rows": LARGE, "trees": 1, "weighted": True, "missing": 0.1, "min_leaf": 4},
+    "categories": {"rows": LARGE, "columns": 12, "trees": 2, "ranked": True, "min_leaf": 11},
+    "some columns": {"rows": LARGE, "columns": 41, "trees": 1, "max_features": 3, "min_leaf": 3},
+    "more columns than lanes": {"rows": 500, "columns": 45, "trees": 1, "missing": 0.05},
+    "a spilled survey": {
+        "rows": 150,
+        "columns": 700,
+        "trees": 20,
+        "max_features": 5,
+        "max_depth": 2,
+    },
+    "honest": {"rows": 1500, "trees": 5, "draws": "honest", "missing": 0.1, "ranked": True},
+    "honest groups": {"rows": 900, "trees": 3, "draws": "honest", "groups": 57},
+    "groups": {"rows": 300, "trees": 3, "groups": 31},
+    "leaves above the rows": {"rows": 50, "trees": 3, "min_leaf": 70},
+    "outputs": {"rows": LARGE, "trees": 1, "channels": 3, "missing": 0.1, "min_leaf": 6},
+    "weighted outputs": {"rows": 300, "channels": 35, "trees": 1, "weighted": True, "min_leaf": 4},
+    "classes": {"rows": LARGE, "trees": 1, "labels": CLASSES, "channels": 7, "missing": 0.1},
+    "weighted classes": {"rows": 700, "labels": CLASSES, "channels": 2, "weighted": True},
+    "spilled classes": {
+        "rows": LARGE,
+        "columns": 3,
+        "trees": 1,
+        "labels": CLASSES,
+        "channels": 70,
+        "min_leaf": 12,
+    },
+}
+
+# Their labels are equal only up to rounding, which on these data decides no split.
+FITTED = {
+    "residuals": {"rows": LARGE, "labels": RESIDUALS, "features": 5, "min_leaf": 5},
+    "residuals of a small root": {"rows": 50, "labels": RESIDUALS, "features": 3, "min_leaf": 3},
+    "weighted residuals": {
+        "rows": LARGE,
+        "trees": 1,
+        "labels": RESIDUALS,
+        "features": 33,
+        "weighted": True,
+        "min_leaf": 40,
+    },
+    "spilled residuals": {
+        "rows": 900,
+        "trees": 1,
+        "labels": RESIDUALS,
+        "features": 80,
+        "max_depth": 2,
+    },
+    "effects": {"rows": LARGE, "trees": 1, "labels": EFFECTS, "missing": 0.1, "min_leaf": 2},
+    "honest effects": {
+        "rows": 2000,
+        "labels": EFFECTS,
+        "draws": "honest",
+        "weighted": True,
+        "min_leaf": 2,
+    },
+}
+
+
+def assert_same_forest(case):
+    *forest, gains = case.grow("cuda")
+    *expected, expected_gains = case.grow("cpu")
+    assert_same(tuple(forest), tuple(expected))
+    assert_same(gains, expected_gains, rtol=1e-5)  # scores are float32
+    return forest[0]
+
+
+@pytest.mark.parametrize("shape", [*CART.values(), *FITTED.values()], ids=[*CART, *FITTED])
+def test_trees_equal_the_cpus(shape):
+    assert_same_forest(problem(**shape))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        np.zeros_like,
+        np.round,
+        lambda y: y * 2.0**-400,
+        lambda y: np.where(y == y.max(), 1e12, y),
+        lambda y: np.where(y > np.quantile(y, 0.02), np.nextafter(1, 2), 1),
+    ],
+    ids=["constant", "ties", "tiny", "outlier", "neighbouring floats"],
+)
+def test_awkward_targets(transform):
+    case = problem(LARGE, trees=1, draws="all", min_leaf=20)
+    targets = transform(case.training.targets)
+    assert_same_forest(case._replace(training=case.training._replace(targets=targets)))
+
+
+def test_a_chain_deeper_than_64():
+    case = problem(100, columns=1, trees=1, draws="all")
+    codes, targets = np.arange(1, 101, dtype=np.uint16), 9.0 ** np.arange(100)
+    training = Training(codes[:, None], targets[:, None], *case.training[2:])
+    trees = assert_same_forest(case._replace(training=training))
+    assert (trees.splits >> LEFT_LEAVES_SHIFT).tolist() == list(range(99, -1, -1))
+
+
+@pytest.mark.parametrize("labels", [Labels.VALUES, RESIDUALS, EFFECTS])
+def test_a_tree_does_not_depend_on_its_batch(labels):
+    case = problem(
+        LARGE, trees=3, labels=labels, features=3 * (labels == RESIDUALS), groups=999, min_leaf=70
+    )
+    trees, _, gains = case.grow("cuda")
+    alone, _, its_gains = case._replace(seeds=case.seeds._replace(keys=case.seeds.keys[2:])).grow(
+        "cuda"
+    )
+    assert_same((alone.splits, its_gains), (trees.splits[trees.offsets[2] :], gains[2:]))
+
+
+def test_growth_bytes_grow_with_the_rows_drawn():
+    few, many = (problem(5000, draws=draws, groups=50)[:3] for draws in ("honest", "all"))
+    assert 0 < on("cuda", "growth_bytes", *few) < on("cuda", "growth_bytes", *many)
