@@ -36,8 +36,8 @@ def plant(cupy, monkeypatch):
     [
         (
             "grow",
-            "ceil_div(chunk.cells(), 4) * 16);\n    __syncthreads();",
-            "ceil_div(chunk.cells(), 4) * 16);",
+            "accumulate(chunk, cells);\n    __syncthreads();",
+            "accumulate(chunk, cells);",
             r"(?s)race .*histogram.cuh",
         ),
         (
@@ -62,23 +62,23 @@ def test_a_fault_planted_in_a_real_kernel_is_caught(plant, module, right, wrong,
 
 
 FAULTS = """
-extern "C" __global__ void blocks_race(int* out) { if (threadIdx.x == 0) out[0] = blockIdx.x; }
-extern "C" __global__ void shuffle_is_no_barrier(int* out) {
+KERNEL blocks_race(int* out) { if (threadIdx.x == 0) out[0] = blockIdx.x; }
+KERNEL shuffle_is_no_barrier(int* out) {
     __shared__ int cells[32];
     cells[threadIdx.x] = 1;
     __shfl_sync(~0u, 0, 0);
     out[blockIdx.x * 32 + threadIdx.x] = cells[threadIdx.x ^ 1];
 }
-extern "C" __global__ void past_static_shared(int* out) { __shared__ int cells[31]; cells[threadIdx.x] = 1; }
-extern "C" __global__ void past_dynamic_shared(int* out) { extern __shared__ int cells[]; cells[threadIdx.x] = 1; }
-extern "C" __global__ void diverges(int* out) { if (threadIdx.x) __ballot_sync(~0u, true); }
-extern "C" __global__ void misaligned(int* out) { if (!threadIdx.x) *(long long*)(out + 1) = 0; }
-extern "C" __global__ void overflows(int* out) { int i = threadIdx.x; out[0] = (i + 3) * 1000000000; }
-extern "C" __global__ void __launch_bounds__(64) copy_fresh_shared(int* out, int count) {
+KERNEL past_static_shared(int* out) { __shared__ int cells[31]; cells[threadIdx.x] = 1; }
+KERNEL past_dynamic_shared(int* out) { extern __shared__ int cells[]; cells[threadIdx.x] = 1; }
+KERNEL diverges(int* out) { if (threadIdx.x) __ballot_sync(~0u, true); }
+KERNEL misaligned(int* out) { if (!threadIdx.x) *(long long*)(out + 1) = 0; }
+KERNEL overflows(int* out) { int i = threadIdx.x; out[0] = (i + 3) * 1000000000; }
+KERNEL __launch_bounds__(64) copy_fresh_shared(int* out, int count) {
     __shared__ int cell;
     if (threadIdx.x == 0) out[blockIdx.x] = cell, cell = count;
 }
-"""
+""".replace("KERNEL", 'extern "C" __global__ void')
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def source(name: str) -> str:
     """
     constants = {key: value for key, value in vars(layout).items() if type(value) is int}
     constants |= {kind.name: kind.value for kind in layout.Labels}
-    lines = [f"constexpr int {key} = {value};" for key, value in constants.items()]
+    lines = [f"[[maybe_unused]] constexpr int {key} = {value};" for key, value in constants.items()]
     included = set()
 
     def include(file: str) -> None:

@@ -1,4 +1,4 @@
-"""How the growing kernels are compiled and sized for a problem. kernels/nodes.cuh has the layouts."""
+"""How the growing kernels are compiled and sized for a problem. See kernels/nodes.cuh."""
 
 from typing import NamedTuple
 
