@@ -9,10 +9,9 @@ DEVICE double widened(float value) {
 }
 
 // Exactly one of `singles` and `doubles` is given.
-extern "C" __global__ void rank_codes(
-    const float* singles, const double* doubles, const double* edges, const i64* offsets, u16* codes,
-    int codes_width, i64 cells
-) {
+extern "C" __global__ void rank_codes(const float* singles, const double* doubles,
+                                      const double* edges, const i64* offsets, u16* codes,
+                                      int codes_width, i64 cells) {
     i64 cell = thread_in_grid();
     if (cell >= cells) return;
     int column = cell % codes_width;

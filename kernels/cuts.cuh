@@ -7,7 +7,8 @@
 
 // Up to TILE_ROWS rows in shared memory, padded to whole quads with rows of no draws.
 struct Staged {
-    Quad *entries, *labels, *weights;  // a label is the class for CLASSES; a weight is weight × 2 + treated
+    Quad *entries, *labels,
+        *weights;  // a label is the class for CLASSES; a weight is weight × 2 + treated
 
     DEVICE Staged(const Workspace& work)
         : entries(reinterpret_cast<Quad*>(shared_memory())),
@@ -16,9 +17,15 @@ struct Staged {
 
     DEVICE Quad weights_at(int quad) const { return WEIGHTS_APART ? weights[quad] : Quad{}; }
     DEVICE static u32& word(Quad* quads, int i) { return reinterpret_cast<u32*>(quads)[i]; }
-    DEVICE static u32 weight(u32 entry, u32 staged) { return WEIGHTS_APART ? staged / 2 : draws_of(entry); }
-    DEVICE static u32 upper(u32 entry, u32 staged) { return WEIGHTS_APART ? staged % 2 : draws_of(entry); }
-    DEVICE u32 weight(int i) const { return weight(word(entries, i), WEIGHTS_APART ? word(weights, i) : 0); }
+    DEVICE static u32 weight(u32 entry, u32 staged) {
+        return WEIGHTS_APART ? staged / 2 : draws_of(entry);
+    }
+    DEVICE static u32 upper(u32 entry, u32 staged) {
+        return WEIGHTS_APART ? staged % 2 : draws_of(entry);
+    }
+    DEVICE u32 weight(int i) const {
+        return weight(word(entries, i), WEIGHTS_APART ? word(weights, i) : 0);
+    }
 };
 
 DEVICE u32 label_of(const Survey& survey, double y, u32 weight, int channel) {
@@ -27,18 +34,24 @@ DEVICE u32 label_of(const Survey& survey, double y, u32 weight, int channel) {
 }
 
 // With several outputs, labels are not staged but computed where they are added.
-DEVICE u32 output_label(const Growth& growth, const Survey& survey, u32 entry, u32 weight, int channel) {
+DEVICE u32 output_label(const Growth& growth, const Survey& survey, u32 entry, u32 weight,
+                        int channel) {
     return label_of(survey, target_of(growth.training, entry, channel), weight, channel);
 }
 
-DEVICE void stage(const Growth& growth, const Survey& survey, const Rows& rows, const Staged& staged) {
+DEVICE void stage(const Growth& growth, const Survey& survey, const Rows& rows,
+                  const Staged& staged) {
     const Findings& findings = *survey.findings;
+#pragma unroll 1
     for (int i = threadIdx.x; i < ceil_div(rows.count, 4) * 4; i += blockDim.x) {
         u32 entry = 0, weight = 0, label = 0, treated = 0;
         if (i < rows.count) {
             entry = rows.entries[i], weight = draws_of(entry);
-            if (WEIGHTED) weight = max(1, __double2int_rn(mass_of(growth.training, entry) * findings.weight_scale));
-            if (LABELS == EFFECTS) treated = target_of(growth.training, entry, 1) > findings.mean_treatment;
+            if (WEIGHTED)
+                weight = max(
+                    1, __double2int_rn(mass_of(growth.training, entry) * findings.weight_scale));
+            if (LABELS == EFFECTS)
+                treated = target_of(growth.training, entry, 1) > findings.mean_treatment;
             double y = y_of(growth.training, findings, rows, i, 0);
             label = LABELS == CLASSES ? u32(y) : label_of(survey, y, weight, 0);
         }
@@ -52,7 +65,8 @@ DEVICE void stage(const Growth& growth, const Survey& survey, const Rows& rows, 
 DEVICE float real(u32 sum) { return float(int(sum)) * 0x1p-20f; }
 DEVICE float real(u64 sum) { return float(i64(sum)) * 0x1p-20f; }
 
-template <class Sum> struct Side {
+template <class Sum>
+struct Side {
     int rows, treated;
     Sum weight;
 
@@ -70,7 +84,8 @@ template <class Sum> struct Side {
 struct Score {
     float left_weight, right_weight, squares;
 
-    template <class Sum> DEVICE void add_channel(Sum left, Sum whole) {
+    template <class Sum>
+    DEVICE void add_channel(Sum left, Sum whole) {
         float imbalance = real(left) * right_weight - real(whole - left) * left_weight;
         squares += imbalance * imbalance;
     }
@@ -89,7 +104,8 @@ struct Best {
 
     // Scores a cut, with `add_channels(score)` to bring the labels.
     template <class Sum, class AddChannels>
-    DEVICE void offer(const Rules& rules, const Node& node, Cut offered, Side<Sum> left, Side<Sum> whole, AddChannels add_channels) {
+    DEVICE void offer(const Rules& rules, const Node& node, Cut offered, Side<Sum> left,
+                      Side<Sum> whole, AddChannels add_channels) {
         Side<Sum> right = whole - left;
         if (!left.large_enough(rules) || !right.large_enough(rules)) return;
         Score score = {real(left.weight), real(right.weight), 0.0f};
@@ -105,7 +121,7 @@ struct Best {
     DEVICE void elect(Findings& findings) const {
         raise_to_warp_max(&findings.best_rank, rank);
         __syncthreads();
-        if (rank && rank == findings.best_rank) atomicMax(&findings.best_cut, cut);
+        raise_to_warp_max(&findings.best_cut, rank == findings.best_rank ? cut : 0);
         __syncthreads();
     }
 };
@@ -124,7 +140,10 @@ struct Buckets {
         return min(min(rows, MAX_BUCKETS), int(span.high) - span.low() + 1);
     }
     DEVICE Buckets(const Span& span, int rows) {
-        if (rows > EXACT_ROWS) low = span.low(), scale = float(count(span, rows)) / float(int(span.high) - low + 1);
+        if (rows > EXACT_ROWS)
+            low = span.low(), scale = float(count(span, rows)) / float(int(span.high) - low + 1);
     }
-    DEVICE int of(u32 code) const { return code == MISSING ? 0 : 1 + int(float(int(code) - low) * scale); }
+    DEVICE int of(u32 code) const {
+        return code == MISSING ? 0 : 1 + int(float(int(code) - low) * scale);
+    }
 };

@@ -7,7 +7,9 @@ struct Descent {
 
     DEVICE Descent() {}
     DEVICE Descent(const Trees& trees, int tree)
-        : node(trees.splits + trees.offsets[tree]), leaf(0), count(trees.offsets[tree + 1] - trees.offsets[tree]) {}
+        : node(trees.splits + trees.offsets[tree]),
+          leaf(0),
+          count(trees.offsets[tree + 1] - trees.offsets[tree]) {}
 
     DEVICE bool arrived() const { return count <= 1; }
 

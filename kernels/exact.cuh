@@ -6,14 +6,18 @@ static_assert(EXACT_ROWS <= WARP && EXACT_ROWS * MAX_DRAWS < 1024, "a tally must
 
 // A column is staged as words of | code: 16 | 1 row: 6 | upper half of the tally: 10 |, so that
 // one comparison and one addition serve for a row. The ninth quad spreads columns over the banks.
-constexpr int COLUMN_QUADS = WARP / 4 + 1;
+constexpr int COLUMN_QUADS = 9;
 
 struct ClassShare {
     u32 rows, weight;  // the rows as a mask
 };
 
-DEVICE Side<u32> exact_side(u32 words, u32 weight) { return Side<u32>::of(words >> 10 & 63, words & 1023, weight); }
-DEVICE u32 exact_tally(u32 entry, u32 staged_weight) { return entry ? 1 << 10 | Staged::upper(entry, staged_weight) : 0; }
+DEVICE Side<u32> exact_side(u32 words, u32 weight) {
+    return Side<u32>::of(words >> 10 & 63, words & 1023, weight);
+}
+DEVICE u32 exact_tally(u32 entry, u32 staged_weight) {
+    return entry ? 1 << 10 | Staged::upper(entry, staged_weight) : 0;
+}
 
 // The classes in the node, in ascending order. The others add exactly 0 to a score.
 DEVICE int list_classes(u32 label, u32 weight, int rows, ClassShare* shares) {
@@ -29,21 +33,23 @@ DEVICE int list_classes(u32 label, u32 weight, int rows, ClassShare* shares) {
     return count;
 }
 
-DEVICE void stage_columns(
-    const Growth& growth, const Survey& survey, const Node& node, const Staged& staged, int first, int columns, Quad* table
-) {
+DEVICE void stage_columns(const Growth& growth, const Survey& survey, const Node& node,
+                          const Staged& staged, int first, int columns, Quad* table) {
     Seat seat(columns);
     Column column(growth, node.tree, survey.spans[first + seat.slot].tried);
 #pragma unroll 2
     for (int quad = seat.first; quad < ceil_div(node.rows, 4); quad += seat.step) {
         Quad entries = staged.entries[quad], weights = staged.weights_at(quad), words;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) words.of[k] = column.code(entries.of[k]) << 16 | exact_tally(entries.of[k], weights.of[k]);
+        for (int k = 0; k < 4; ++k)
+            words.of[k] =
+                column.code(entries.of[k]) << 16 | exact_tally(entries.of[k], weights.of[k]);
         table[seat.slot * COLUMN_QUADS + quad] = words;
     }
 }
 
-DEVICE Best search_exactly(const Growth& growth, const Survey& survey, const Node& node, const Staged& staged, u8* scratch) {
+DEVICE Best search_exactly(const Growth& growth, const Survey& survey, const Node& node,
+                           const Staged& staged, u8* scratch) {
     __shared__ ClassShare shares[WARP];
     Quad* table = reinterpret_cast<Quad*>(scratch);
     bool inside = lane() < node.rows;
@@ -51,7 +57,8 @@ DEVICE Best search_exactly(const Growth& growth, const Survey& survey, const Nod
     u32 label = inside ? Staged::word(staged.labels, lane()) : 0;
     u32 staged_weight = inside && WEIGHTS_APART ? Staged::word(staged.weights, lane()) : 0;
     u32 weight = Staged::weight(entry, staged_weight);
-    Side<u32> whole = exact_side(warp_sum(exact_tally(entry, staged_weight)), WEIGHTS_APART ? warp_sum(weight) : 0);
+    Side<u32> whole = exact_side(warp_sum(exact_tally(entry, staged_weight)),
+                                 WEIGHTS_APART ? warp_sum(weight) : 0);
     if (lane() == 0) survey.findings->weight = whole.weight;
 
     // With several channels each row is labelled with a bit of its own, so sums are masks of rows.
@@ -64,13 +71,16 @@ DEVICE Best search_exactly(const Growth& growth, const Survey& survey, const Nod
         if (!masks) score.add_channel(labels, all_labels);
         for (int i = 0; i < classes; ++i) {
             u32 left = 0;
-            for (u32 rest = labels & shares[i].rows; rest; rest &= rest - 1) left += staged.weight(__ffs(rest) - 1);
+            for (u32 rest = labels & shares[i].rows; rest; rest &= rest - 1)
+                left += staged.weight(__ffs(rest) - 1);
             score.add_channel(left, shares[i].weight);
         }
         for (int channel = 0; MULTI_OUTPUT && channel < growth.rules.channels; ++channel) {
             u32 left = 0, both = 0;
+#pragma unroll 1
             for (int i = 0; i < node.rows; ++i) {
-                u32 one = output_label(growth, survey, Staged::word(staged.entries, i), staged.weight(i), channel);
+                u32 one = output_label(growth, survey, Staged::word(staged.entries, i),
+                                       staged.weight(i), channel);
                 both += one, left += labels >> i & 1 ? one : 0;
             }
             score.add_channel(left, both);
@@ -78,28 +88,36 @@ DEVICE Best search_exactly(const Growth& growth, const Survey& survey, const Nod
     };
 
     Best best;
-    u32 reciprocal = 65536 / node.rows + 1;  // divides any number of pairs exactly
+    u32 reciprocal = small_quotient(65536, node.rows) + 1;  // divides any number of pairs exactly
     for (int first = 0; first < survey.findings->tried; first += WARP) {
         int columns = min(WARP, survey.findings->tried - first);
-        bool missing = __any_sync(ALL_LANES, lane() < columns && survey.spans[survey.spans[first + lane()].tried].missing);
+        bool missing =
+            __any_sync(ALL_LANES, lane() < columns &&
+                                      survey.spans[survey.spans[first + lane()].tried].missing);
         stage_columns(growth, survey, node, staged, first, columns, table);
         __syncwarp();
         auto try_cuts = [&](bool missing_right) {
             u32 wrap = missing_right << 16;  // takes MISSING to the top
+#pragma unroll 1
             for (int pair = lane(); pair < columns * node.rows; pair += WARP) {
                 int slot = pair * reciprocal >> 16;
                 Quad* words = table + slot * COLUMN_QUADS;
-                u32 own = Staged::word(words, pair - slot * node.rows), bound = (own | 0xffff) - wrap;
+                u32 own = Staged::word(words, pair - slot * node.rows),
+                    bound = (own | 0xffff) - wrap;
                 u32 tally = 0, labels = 0, weights = 0;
 #pragma unroll 1
                 for (int quad = 0; quad < ceil_div(node.rows, 4); ++quad) {
-                    Quad word = words[quad], labelled = staged.labels[quad], weighted = staged.weights_at(quad);
+                    Quad word = words[quad], labelled = staged.labels[quad],
+                         weighted = staged.weights_at(quad);
 #pragma unroll
                     for (int k = 0; k < 4; ++k)
-                        if (word.of[k] - wrap <= bound) tally += word.of[k], labels += labelled.of[k], weights += weighted.of[k] / 2;
+                        if (word.of[k] - wrap <= bound)
+                            tally += word.of[k], labels += labelled.of[k],
+                                weights += weighted.of[k] / 2;
                 }
                 Cut cut = {survey.spans[first + slot].tried, int(own >> 16), missing_right};
-                best.offer(growth.rules, node, cut, exact_side(tally, weights), whole, [&](Score& score) { add_channels(score, labels); });
+                best.offer(growth.rules, node, cut, exact_side(tally, weights), whole,
+                           [&](Score& score) { add_channels(score, labels); });
             }
         };
         try_cuts(false);

@@ -7,31 +7,39 @@ static_assert(TILE_ROWS * MAX_DRAWS < 65536, "a tile's tally must fit in 32 bits
 constexpr int TALLY_PLANE = 0, WEIGHT_PLANE = 1;
 #define FIRST_CHANNEL (WEIGHTS_APART ? 2 : 1)
 
-DEVICE int channels_of(const Rules& rules) { return LABELS == CLASSES || MULTI_OUTPUT ? rules.channels : 1; }
+DEVICE int channels_of(const Rules& rules) {
+    return LABELS == CLASSES || MULTI_OUTPUT ? rules.channels : 1;
+}
 
 // As many tried columns, from `first` on, as have room in the scratch, and the shape of their
 // histogram: [bucket, plane, slot]. Columns of few codes need few buckets.
 struct Chunk {
     int first, columns, planes, buckets;
 
-    DEVICE Chunk(const Growth& growth, const Survey& survey, const Node& node, const Workspace& work, int from)
+    DEVICE Chunk(const Growth& growth, const Survey& survey, const Node& node,
+                 const Workspace& work, int from)
         : first(from), planes(FIRST_CHANNEL + channels_of(growth.rules)) {
         bool tried = first + lane() < survey.findings->tried;
-        int most = tried ? 1 + Buckets::count(survey.spans[survey.spans[first + lane()].tried], node.rows) : 0;
+        int most =
+            tried ? 1 + Buckets::count(survey.spans[survey.spans[first + lane()].tried], node.rows)
+                  : 0;
 #pragma unroll
-        for (int step = 1; step < WARP; step *= 2) most = max(most, __shfl_up_sync(ALL_LANES, most, step));
-        columns = __popc(__ballot_sync(ALL_LANES, tried && (lane() + 1) * planes * most * 4 <= work.scratch_bytes));
+        for (int step = 1; step < WARP; step *= 2)
+            most = max(most, __shfl_up_sync(ALL_LANES, most, step));
+        columns = __popc(__ballot_sync(
+            ALL_LANES, tried && (lane() + 1) * planes * most * 4 <= work.scratch_bytes));
         buckets = __shfl_sync(ALL_LANES, most, columns - 1);
     }
 
     DEVICE int cells() const { return buckets * planes * columns; }
-    DEVICE int cell(int bucket, int plane, int slot) const { return (bucket * planes + plane) * columns + slot; }
+    DEVICE int cell(int bucket, int plane, int slot) const {
+        return (bucket * planes + plane) * columns + slot;
+    }
 };
 
 // The histogram of the staged rows, for all threads of the block to read.
-DEVICE void count_rows(
-    const Growth& growth, const Survey& survey, const Node& node, const Staged& staged, int rows, const Chunk& chunk, u32* cells
-) {
+DEVICE void count_rows(const Growth& growth, const Survey& survey, const Node& node,
+                       const Staged& staged, int rows, const Chunk& chunk, u32* cells) {
     clear(reinterpret_cast<u8*>(cells), ceil_div(chunk.cells(), 4) * 16);
     __syncthreads();
     Seat seat(chunk.columns);
@@ -39,7 +47,8 @@ DEVICE void count_rows(
     Column column(growth, node.tree, index);
     Buckets buckets(survey.spans[index], node.rows);
     for (int quad = seat.first; quad < ceil_div(rows, 4); quad += seat.step) {
-        Quad entries = staged.entries[quad], labels = staged.labels[quad], weights = staged.weights_at(quad), codes;
+        Quad entries = staged.entries[quad], labels = staged.labels[quad],
+             weights = staged.weights_at(quad), codes;
 #pragma unroll
         for (int k = 0; k < 4; ++k) codes.of[k] = column.code(entries.of[k]);
 #pragma unroll
@@ -47,12 +56,16 @@ DEVICE void count_rows(
             u32 entry = entries.of[k], weight = Staged::weight(entry, weights.of[k]);
             // Padding adds nothing, to a bucket that exists.
             u32* cell = cells + chunk.cell(entry ? buckets.of(codes.of[k]) : 0, 0, seat.slot);
-            auto add = [&](int plane, u32 value) { atomicAdd(cell + plane * chunk.columns, value); };
+            auto add = [&](int plane, u32 value) {
+                atomicAdd(cell + plane * chunk.columns, value);
+            };
             add(TALLY_PLANE, Staged::upper(entry, weights.of[k]) << 16 | (entry != 0));
             if (WEIGHTS_APART) add(WEIGHT_PLANE, weight);
             if (LABELS == CLASSES) add(FIRST_CHANNEL + labels.of[k], weight);
             else add(FIRST_CHANNEL, labels.of[k]);
-            for (int channel = 1; MULTI_OUTPUT && entry && channel < growth.rules.channels; ++channel)
+#pragma unroll 1
+            for (int channel = 1; MULTI_OUTPUT && entry && channel < growth.rules.channels;
+                 ++channel)
                 add(FIRST_CHANNEL + channel, output_label(growth, survey, entry, weight, channel));
         }
     }
@@ -66,13 +79,16 @@ DEVICE void flush(const Chunk& chunk, const u32* cells, u64* totals) {
         for (int plane = 0; plane < chunk.planes; ++plane) {
             int cell = chunk.cell(bucket, plane, seat.slot);
             u32 sum = cells[cell];
-            if (sum) atomicAdd(totals + cell, plane == TALLY_PLANE ? u64(sum >> 16) << 32 | u16(sum) : u64(i64(int(sum))));
+            if (sum)
+                atomicAdd(totals + cell, plane == TALLY_PLANE ? u64(sum >> 16) << 32 | u16(sum)
+                                                              : u64(i64(int(sum))));
         }
     }
 }
 
 // Makes each bucket the sum of itself and those before it. A thread owns one plane of one column.
-template <class Sum> DEVICE void accumulate(const Chunk& chunk, Sum* cells) {
+template <class Sum>
+DEVICE void accumulate(const Chunk& chunk, Sum* cells) {
     constexpr int UNROLL = 8;
     int width = chunk.planes * chunk.columns;
     for (int line = threadIdx.x; line < width; line += blockDim.x) {
@@ -93,7 +109,8 @@ template <class Sum> DEVICE void accumulate(const Chunk& chunk, Sum* cells) {
 
 // Offers every cut of a node's histogram, which it overwrites.
 template <class Sum>
-DEVICE void search_histogram(const Growth& growth, const Survey& survey, const Node& node, const Chunk& chunk, Sum* cells, Best& best) {
+DEVICE void search_histogram(const Growth& growth, const Survey& survey, const Node& node,
+                             const Chunk& chunk, Sum* cells, Best& best) {
     accumulate(chunk, cells);
     __syncthreads();
     Seat seat(chunk.columns);
@@ -101,7 +118,8 @@ DEVICE void search_histogram(const Growth& growth, const Survey& survey, const N
     auto side = [&](int bucket) {
         constexpr int HALF = 4 * sizeof(Sum);
         Sum tally = sum(bucket, TALLY_PLANE);
-        return Side<Sum>::of(tally & ((Sum(1) << HALF) - 1), tally >> HALF, WEIGHTS_APART ? sum(bucket, WEIGHT_PLANE) : 0);
+        return Side<Sum>::of(tally & ((Sum(1) << HALF) - 1), tally >> HALF,
+                             WEIGHTS_APART ? sum(bucket, WEIGHT_PLANE) : 0);
     };
     int column = survey.spans[chunk.first + seat.slot].tried, last = chunk.buckets - 1;
     Side<Sum> whole = side(last), missing = side(0);
@@ -110,10 +128,13 @@ DEVICE void search_histogram(const Growth& growth, const Survey& survey, const N
     auto try_cuts = [&](bool missing_right) {
         for (int limit = seat.first; limit < last; limit += seat.step) {
             Side<Sum> left = missing_right ? side(limit) - missing : side(limit);
-            best.offer(growth.rules, node, {column, limit, missing_right}, left, whole, [&](Score& score) {
-                for (int plane = FIRST_CHANNEL; plane < FIRST_CHANNEL + channels_of(growth.rules); ++plane)
-                    score.add_channel(sum(limit, plane) - (missing_right ? sum(0, plane) : 0), sum(last, plane));
-            });
+            best.offer(
+                growth.rules, node, {column, limit, missing_right}, left, whole, [&](Score& score) {
+                    for (int plane = FIRST_CHANNEL;
+                         plane < FIRST_CHANNEL + channels_of(growth.rules); ++plane)
+                        score.add_channel(sum(limit, plane) - (missing_right ? sum(0, plane) : 0),
+                                          sum(last, plane));
+                });
         }
     };
     try_cuts(false);

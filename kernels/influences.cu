@@ -17,35 +17,44 @@ struct Influences {
 struct Coefficients {
     double of[PANEL_PARTS];
 
-    template <class Real> DEVICE Coefficients(const LocalFit& fit, const Panel<Real>& panel, const double* vector) {
+    template <class Real>
+    DEVICE Coefficients(const LocalFit& fit, const Panel<Real>& panel, const double* vector) {
 #pragma unroll
         for (int part = 0; part < PANEL_PARTS; ++part)
-            of[part] = panel.element(part) < fit.width() ? __ldg(vector + panel.element(part)) : 0.0;
+            of[part] =
+                panel.element(part) < fit.width() ? __ldg(vector + panel.element(part)) : 0.0;
     }
 
     template <class Real>
-    DEVICE double dot(const LocalFit& fit, const Panel<Real>& panel, const typename Panel<Real>::Loaded& row) const {
+    DEVICE double dot(const LocalFit& fit, const Panel<Real>& panel,
+                      const typename Panel<Real>::Loaded& row) const {
         double sum = 0;
 #pragma unroll
-        for (int part = 0; part < PANEL_PARTS; ++part) sum = fma(of[part], panel.value(fit, row, part), sum);
+        for (int part = 0; part < PANEL_PARTS; ++part)
+            if (part < PARTS) sum = fma(of[part], panel.value(fit, row, part), sum);
         return sum;
     }
 };
 
-DEVICE double summary_gradient(const LocalFit& fit, i64 query, int summary, const double* residual, int i) {
+DEVICE double summary_gradient(const LocalFit& fit, i64 query, int summary, const double* residual,
+                               int i) {
     double at_mean = 0, scattered = 0;
+#pragma unroll 1
     for (int j = 0; j < fit.width(); ++j) {
         at_mean = fma(__ldg(residual + j), fit.summary_mean(query, summary, j), at_mean);
         scattered = fma(__ldg(residual + j), __ldg(fit.scatter_row(summary, i) + j), scattered);
     }
-    return __ldg(fit.summaries.masses + summary) * at_mean * fit.summary_mean(query, summary, i) + scattered;
+    return __ldg(fit.summaries.masses + summary) * at_mean * fit.summary_mean(query, summary, i) +
+           scattered;
 }
 
 // Adds the share of one panel of the gradients.
 template <class Real>
-DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences& out, i64 query, int first_tree, int index) {
+DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences& out, i64 query,
+                      int first_tree, int index) {
     constexpr int UNROLL = 4;
-    int trees = fit.neighbourhoods.found_width, seat = lane() % LEAF_LANES, panels = ceil_div(fit.width(), PANEL);
+    int trees = fit.neighbourhoods.found_width, seat = lane() % LEAF_LANES,
+        panels = ceil_div(fit.width(), PANEL);
     const double* residual = out.residuals + query * fit.width();
     Panel<Real> panel(fit, linear, query, index, seat);
     Coefficients own_residual(fit, panel, residual);
@@ -54,7 +63,8 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
 
     for (int turn = 0; turn < min(WARP, trees - first_tree); turn += LEAVES_ABREAST) {
         int owner = turn + lane() / LEAF_LANES;
-        const int* members = fit.neighbourhoods.leaves.members + __shfl_sync(ALL_LANES, own_leaf.begin, owner);
+        const int* members =
+            fit.neighbourhoods.leaves.members + __shfl_sync(ALL_LANES, own_leaf.begin, owner);
         u32 size = __shfl_sync(ALL_LANES, u32(own_leaf.size), owner), longest = warp_max(size);
         double gradient[PANEL_PARTS] = {};
 #pragma unroll 1
@@ -62,22 +72,27 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
             int rows[UNROLL];
             typename Panel<Real>::Loaded loaded[UNROLL];
 #pragma unroll
-            for (int k = 0; k < UNROLL; ++k) rows[k] = first + k < size ? __ldg(members + first + k) : 0;
+            for (int k = 0; k < UNROLL; ++k)
+                rows[k] = first + k < size ? __ldg(members + first + k) : 0;
 #pragma unroll
             for (int k = 0; k < UNROLL; ++k) loaded[k] = panel.load(fit, rows[k]);
 #pragma unroll
             for (int k = 0; k < UNROLL; ++k) {
                 double error = own_residual.dot(fit, panel, loaded[k]);
 #pragma unroll 1
-                for (int step = 1; step < panels; ++step) {
-                    Panel<Real> other(fit, linear, query, index + step - (index + step < panels ? 0 : panels), seat);
-                    error += Coefficients(fit, other, residual).dot(fit, other, other.load(fit, rows[k]));
+                for (int step = 1; MANY_PANELS && step < panels; ++step) {
+                    Panel<Real> other(fit, linear, query,
+                                      index + step - (index + step < panels ? 0 : panels), seat);
+                    error += Coefficients(fit, other, residual)
+                                 .dot(fit, other, other.load(fit, rows[k]));
                 }
                 error = group_sum<LEAF_LANES>(first + k < size ? error : 0.0);
                 if (fit.weights) error *= __ldg(fit.weights + rows[k]);
 #pragma unroll
                 for (int part = 0; part < PANEL_PARTS; ++part)
-                    gradient[part] = fma(error, panel.value(fit, loaded[k], part), gradient[part]);
+                    if (part < PARTS)
+                        gradient[part] =
+                            fma(error, panel.value(fit, loaded[k], part), gradient[part]);
             }
         }
 
@@ -86,14 +101,17 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
 #pragma unroll
         for (int part = 0; part < PANEL_PARTS; ++part) {
             bool summarised = summary >= 0 && panel.element(part) < fit.width();
-            gradient[part] = summarised ? summary_gradient(fit, query, summary, residual, panel.element(part)) : gradient[part] * share;
+            gradient[part] =
+                summarised ? summary_gradient(fit, query, summary, residual, panel.element(part))
+                           : gradient[part] * share;
         }
 #pragma unroll 1
         for (i64 which = query * out.count; which < (query + 1) * out.count; ++which) {
             Coefficients direction(fit, panel, out.directions + which * fit.width());
             double mean = 0;
 #pragma unroll
-            for (int part = 0; part < PANEL_PARTS; ++part) mean = fma(direction.of[part], gradient[part], mean);
+            for (int part = 0; part < PANEL_PARTS; ++part)
+                mean = fma(direction.of[part], gradient[part], mean);
             mean = group_sum<LEAF_LANES>(mean);
             if (seat != 0 || first_tree + owner >= trees) continue;
             double& total = out.means[which * trees + first_tree + owner];
@@ -103,11 +121,12 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
 }
 
 extern "C" __global__ void __launch_bounds__(128) average_influences(LocalFit fit, Influences out) {
-    int warps = ceil_div(fit.neighbourhoods.found_width, WARP), first_tree = warp_in_grid() % warps * WARP;
+    int warps = ceil_div(fit.neighbourhoods.found_width, WARP),
+        first_tree = warp_in_grid() % warps * WARP;
     i64 query = warp_in_grid() / warps;
     if (query >= fit.queries) return;
-    for (int panel = 0; panel < ceil_div(fit.width(), PANEL); ++panel) {
-        if (fit.singles) add_panel(fit, fit.singles, out, query, first_tree, panel);
+    for (int panel = 0; panel < (MANY_PANELS ? ceil_div(fit.width(), PANEL) : 1); ++panel) {
+        if (!DOUBLES) add_panel(fit, fit.singles, out, query, first_tree, panel);
         else add_panel(fit, fit.doubles, out, query, first_tree, panel);
     }
 }

@@ -4,10 +4,9 @@
 #include "descent.cuh"
 
 // A thread owns one entry. Those of a tree start at `tree_starts[tree]`.
-extern "C" __global__ void key_members(
-    Trees trees, Seeds seeds, const u16* codes, int codes_width, const u32* entries,
-    const i64* tree_starts, int n_trees, u64* keys
-) {
+extern "C" __global__ void key_members(Trees trees, Seeds seeds, const u16* codes, int codes_width,
+                                       const u32* entries, const i64* tree_starts, int n_trees,
+                                       u64* keys) {
     i64 position = thread_in_grid();
     if (position >= tree_starts[n_trees]) return;
     int tree = 0;
@@ -25,13 +24,15 @@ extern "C" __global__ void key_members(
 }
 
 // A thread owns one sorted key. The bounds of a leaf without members are not written.
-extern "C" __global__ void unpack_members(const u64* keys, i64 keys_width, i64* begins, i64* ends, int* members) {
+extern "C" __global__ void unpack_members(const u64* keys, i64 keys_width, i64* begins, i64* ends,
+                                          int* members) {
     i64 position = thread_in_grid();
     if (position >= keys_width) return;
     u64 leaf = keys[position] >> ROW_BITS;
     members[position] = row_of(u32(keys[position]));
     if (position == 0 || keys[position - 1] >> ROW_BITS != leaf) begins[leaf] = position;
-    if (position + 1 == keys_width || keys[position + 1] >> ROW_BITS != leaf) ends[leaf] = position + 1;
+    if (position + 1 == keys_width || keys[position + 1] >> ROW_BITS != leaf)
+        ends[leaf] = position + 1;
 }
 
 struct Means {
@@ -46,7 +47,8 @@ struct Means {
 
 constexpr int THREAD_LEAF_ROWS = 64;
 
-template <int LANES> DEVICE void average_leaf(const Means& out, i64 leaf) {
+template <int LANES>
+DEVICE void average_leaf(const Means& out, i64 leaf) {
     const Training& training = out.training;
     i64 begin = out.leaves.begins[leaf], end = out.leaves.ends[leaf];
     for (int channel = 0; channel < out.means_width; ++channel) {
@@ -54,9 +56,9 @@ template <int LANES> DEVICE void average_leaf(const Means& out, i64 leaf) {
         for (i64 member = begin + lane() % LANES; member < end; member += LANES) {
             int row = __ldg(out.leaves.members + member);
             const double* targets = training.targets + i64(row) * training.targets_width;
-            double target = channel == out.rules.channels     ? 1.0
+            double target = channel == out.rules.channels ? 1.0
                             : out.rules.labels == CLASSES ? __ldg(targets) == channel
-                                                              : __ldg(targets + channel);
+                                                          : __ldg(targets + channel);
             sum += training.weights ? __ldg(training.weights + row) * target : target;
         }
         sum = group_sum<LANES>(sum);
@@ -68,7 +70,8 @@ template <int LANES> DEVICE void average_leaf(const Means& out, i64 leaf) {
 extern "C" __global__ void average_small_leaves(Means out, i64 n_leaves) {
     i64 leaf = thread_in_grid();
     if (leaf >= n_leaves) return;
-    if (out.leaves.ends[leaf] - out.leaves.begins[leaf] <= THREAD_LEAF_ROWS) average_leaf<1>(out, leaf);
+    if (out.leaves.ends[leaf] - out.leaves.begins[leaf] <= THREAD_LEAF_ROWS)
+        average_leaf<1>(out, leaf);
     else out.large[atomicAdd(out.large_count, 1ull)] = leaf;
 }
 

@@ -1,4 +1,9 @@
 // The vectors v = (1, (linear, y) - origin) of local fits, read straight from the training rows.
+//
+// The kernels of local fits are compiled for each combination of these options that is used:
+//   DOUBLES       the linear features are float64
+//   PARTS         how many parts of a panel are in use: fewer than all only if v has one panel
+//   MANY_PANELS   v is longer than a panel
 #include "neighbours.cuh"
 #include "outer.cuh"
 
@@ -22,7 +27,10 @@ struct LocalFit {
 
     // Element j of a summary's u.
     DEVICE double summary_mean(i64 query, int summary, int j) const {
-        return j == 0 ? 1.0 : __ldg(summaries.means + i64(summary) * (features + 1) + j - 1) - origin(query, j);
+        return j == 0         ? 1.0
+               : j >= width() ? 0.0
+                              : __ldg(summaries.means + i64(summary) * (features + 1) + j - 1) -
+                                    origin(query, j);
     }
 
     DEVICE const double* scatter_row(int summary, int i) const {
@@ -33,32 +41,39 @@ struct LocalFit {
 // A panel is PANEL consecutive elements of v. Eight lanes share it, with PANEL_PARTS elements each.
 constexpr int PANEL_PARTS = 3, PANEL = PANEL_PARTS * OUTER_SIDE;
 
-template <class Real> struct Panel {
+template <class Real>
+struct Panel {
     struct Loaded {
         Real linear[PANEL_PARTS];
         double y;
     };
 
-    const Real* linear;
-    int first;  // this lane's first element
+    const Real* linear;  // moved along to this lane's first element
+    int first;
     double origins[PANEL_PARTS];
 
     DEVICE Panel(const LocalFit& fit, const Real* linear, i64 query, int panel, int seat)
-        : linear(linear), first(panel * PANEL + seat) {
+        : linear(linear + panel * PANEL + seat - 1), first(panel * PANEL + seat) {
 #pragma unroll
-        for (int part = 0; part < PANEL_PARTS; ++part) origins[part] = fit.origin(query, element(part));
+        for (int part = 0; part < PANEL_PARTS; ++part)
+            origins[part] = fit.origin(query, element(part));
     }
 
     DEVICE int element(int part) const { return first + part * OUTER_SIDE; }
-    DEVICE bool is_linear(const LocalFit& fit, int part) const { return u32(element(part) - 1) < u32(fit.features); }
+    DEVICE bool is_linear(const LocalFit& fit, int part) const {
+        return part < PARTS && u32(element(part) - 1) < u32(fit.features);
+    }
 
     // Loading is apart from using, so that the loads of several rows are in flight together.
     DEVICE Loaded load(const LocalFit& fit, int row) const {
         Loaded loaded;
 #pragma unroll
         for (int part = 0; part < PANEL_PARTS; ++part)
-            loaded.linear[part] = is_linear(fit, part) ? __ldg(linear + i64(row) * fit.features + element(part) - 1) : 0;
-        loaded.y = __ldg(fit.y + row);
+            loaded.linear[part] =
+                is_linear(fit, part)
+                    ? __ldg(table_row(linear, row, fit.features) + part * OUTER_SIDE)
+                    : 0;
+        loaded.y = __ldg(table_row(fit.y, row, 1));
         return loaded;
     }
 

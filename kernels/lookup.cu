@@ -24,7 +24,8 @@ DEVICE void descend(const Lookup& lookup, i64 query, int first, i64 (&leaves)[AB
     for (int i = 0; i < ABREAST; ++i) {
         int tree = min(first + i, lookup.n_trees - 1);
         descents[i] = Descent(lookup.trees, tree);
-        if (first + i > tree || (lookup.rows && !out_of_bag(lookup.sampling, lookup.seeds, tree, lookup.rows[query])))
+        if (first + i > tree ||
+            (lookup.rows && !out_of_bag(lookup.sampling, lookup.seeds, tree, lookup.rows[query])))
             descents[i].count = 0;
         walking |= !descents[i].arrived();
     }
@@ -32,13 +33,15 @@ DEVICE void descend(const Lookup& lookup, i64 query, int first, i64 (&leaves)[AB
         u64 splits[ABREAST];
         u32 code[ABREAST];
 #pragma unroll
-        for (int i = 0; i < ABREAST; ++i) splits[i] = descents[i].arrived() ? 0 : __ldg(descents[i].node);
+        for (int i = 0; i < ABREAST; ++i)
+            splits[i] = descents[i].arrived() ? 0 : __ldg(descents[i].node);
 #pragma unroll
         for (int i = 0; i < ABREAST; ++i) code[i] = __ldg(codes + column_of(splits[i]));
         if (lookup.seeds.level_offsets) {
 #pragma unroll
             for (int i = 0; i < ABREAST; ++i)
-                if (!descents[i].arrived()) code[i] = ranked(lookup.seeds, first + i, column_of(splits[i]), code[i]);
+                if (!descents[i].arrived())
+                    code[i] = ranked(lookup.seeds, first + i, column_of(splits[i]), code[i]);
         }
         walking = false;
 #pragma unroll
@@ -54,7 +57,8 @@ DEVICE void descend(const Lookup& lookup, i64 query, int first, i64 (&leaves)[AB
 
 // The grid passes over all queries for one group of trees before the next.
 extern "C" __global__ void find_leaves(Lookup lookup, i64* found) {
-    i64 query = thread_in_grid() % lookup.queries, first = thread_in_grid() / lookup.queries * ABREAST;
+    i64 query = thread_in_grid() % lookup.queries,
+        first = thread_in_grid() / lookup.queries * ABREAST;
     if (first >= lookup.n_trees) return;
     i64 leaves[ABREAST];
     descend(lookup, query, first, leaves);
@@ -64,9 +68,8 @@ extern "C" __global__ void find_leaves(Lookup lookup, i64* found) {
 }
 
 // A thread takes its query through all trees in order. `sums` starts as 0.
-extern "C" __global__ void sum_leaf_values(
-    Lookup lookup, const double* values, int values_width, double* sums, int* counts
-) {
+extern "C" __global__ void sum_leaf_values(Lookup lookup, const double* values, int values_width,
+                                           double* sums, int* counts) {
     i64 query = thread_in_grid();
     if (query >= lookup.queries) return;
     int count = 0;
@@ -88,9 +91,8 @@ extern "C" __global__ void sum_leaf_values(
 }
 
 // A thread owns one found leaf, and descends towards it while the subtree is large enough.
-extern "C" __global__ void widen(
-    Trees trees, Leaves leaves, const i64* found, int found_width, i64 cells, i64 size, i64* firsts, i64* counts
-) {
+extern "C" __global__ void widen(Trees trees, Leaves leaves, const i64* found, int found_width,
+                                 i64 cells, i64 size, i64* firsts, i64* counts) {
     i64 cell = thread_in_grid();
     if (cell >= cells) return;
     int tree = cell % found_width;

@@ -3,10 +3,12 @@
 
 // The query's leaf in one tree.
 struct Leaf {
-    i64 begin = 0, size = 0;  // the members to read: none if the tree does not count, or has a summary
+    i64 begin = 0,
+        size = 0;  // the members to read: none if the tree does not count, or has a summary
     int summary = -1;
 
-    DEVICE Leaf(const Neighbourhoods& neighbourhoods, const int* summary_index, i64 query, int tree) {
+    DEVICE Leaf(const Neighbourhoods& neighbourhoods, const int* summary_index, i64 query,
+                int tree) {
         if (tree >= neighbourhoods.found_width) return;
         i64 leaf = __ldg(neighbourhoods.found + query * neighbourhoods.found_width + tree);
         if (leaf < 0) return;
@@ -21,7 +23,8 @@ struct Leaf {
 
 // Lays the members of a warp's 32 leaves end to end, and calls visit(row, its share of its leaf,
 // lanes in use) for 32 of them at a time. Spare lanes have row 0 and a share of 0.
-template <class Visit> DEVICE void for_members(const Neighbourhoods& neighbourhoods, const Leaf& leaf, Visit visit) {
+template <class Visit>
+DEVICE void for_members(const Neighbourhoods& neighbourhoods, const Leaf& leaf, Visit visit) {
     i64 through = warp_scan(leaf.size), total = __shfl_sync(ALL_LANES, through, WARP - 1);
     i64 shift = leaf.begin - (through - leaf.size);
     double share = leaf.share();
@@ -33,6 +36,7 @@ template <class Visit> DEVICE void for_members(const Neighbourhoods& neighbourho
         i64 member = first + lane() + __shfl_sync(ALL_LANES, shift, owner);
         double owners_share = __shfl_sync(ALL_LANES, share, owner);
         int used = min(total - first, i64(WARP));
-        visit(lane() < used ? __ldg(neighbourhoods.leaves.members + member) : 0, lane() < used ? owners_share : 0.0, used);
+        visit(lane() < used ? __ldg(neighbourhoods.leaves.members + member) : 0,
+              lane() < used ? owners_share : 0.0, used);
     }
 }

@@ -10,6 +10,10 @@
 #include "random.cuh"
 #include "records.cuh"
 
+// Two full blocks on a multiprocessor leave a thread 64 registers. The rare variants need more.
+constexpr int MOST_THREADS = 512;
+#define FULL_BLOCKS (MULTI_OUTPUT || SPILL_SURVEY || SPILL_SCRATCH ? 1 : 2)
+
 struct Node {
     int tree, begin, rows, depth, left_turns;
     u32 key;
@@ -35,8 +39,12 @@ struct Queues {
 };
 
 DEVICE Node child_of(const Node& node, int left_rows, bool right) {
-    return {node.tree, right ? node.begin + left_rows : node.begin, right ? node.rows - left_rows : left_rows,
-            node.depth + 1, node.left_turns + !right, mix(node.key, 1 + right)};
+    return {node.tree,
+            right ? node.begin + left_rows : node.begin,
+            right ? node.rows - left_rows : left_rows,
+            node.depth + 1,
+            node.left_turns + !right,
+            mix(node.key, 1 + right)};
 }
 
 DEVICE bool may_split(const Rules& rules, const Node& node) {
@@ -60,7 +68,8 @@ struct Rows {
 
 DEVICE Rows rows_at(const Growth& growth, int tree, int depth, int begin, int count) {
     i64 start = (depth & 1) * growth.entries_width + __ldg(growth.slots.tree_starts + tree) + begin;
-    return {growth.entries + start, LABELS == RESIDUALS ? growth.residuals + start : nullptr, count};
+    return {growth.entries + start, LABELS == RESIDUALS ? growth.residuals + start : nullptr,
+            count};
 }
 
 DEVICE Rows rows_of(const Growth& growth, const Node& node) {
@@ -71,15 +80,15 @@ DEVICE Rows rows_of(const Growth& growth, const Node& node) {
 struct Column {
     const u16* codes;
     const u16* ranks;
-    u32 stride;
+    int width;
 
     DEVICE Column(const Growth& growth, int tree, int column)
         : codes(growth.training.codes + column),
           ranks(RANKED ? level_ranks(growth.seeds, tree, column) : nullptr),
-          stride(growth.training.codes_width) {}
+          width(growth.training.codes_width) {}
 
     DEVICE u32 code(u32 entry) const {
-        u32 code = __ldg(codes + u64(row_of(entry)) * stride);
+        u32 code = __ldg(table_row(codes, row_of(entry), width));
         return RANKED && ranks ? __ldg(ranks + code) : code;
     }
 };
@@ -89,7 +98,9 @@ struct Column {
 struct Seat {
     int slot, first, step;  // a thread that is left over starts past any end
 
-    DEVICE Seat(u32 columns) : slot(threadIdx.x % columns), first(threadIdx.x / columns), step(blockDim.x / columns) {
+    DEVICE Seat(int columns)
+        : first(small_quotient(threadIdx.x, columns)), step(small_quotient(blockDim.x, columns)) {
+        slot = threadIdx.x - first * columns;
         if (first >= step) first = TILE_ROWS;
     }
 };
@@ -113,10 +124,12 @@ DEVICE u8* shared_memory() {
 }
 
 DEVICE u8* scratch_memory(const Workspace& work) {
-    return SPILL_SCRATCH ? work.spilled + blockIdx.x * work.spilled_width : shared_memory() + work.staged_bytes;
+    return SPILL_SCRATCH ? work.spilled + blockIdx.x * work.spilled_width
+                         : shared_memory() + work.staged_bytes;
 }
 
 DEVICE u8* survey_memory(const Workspace& work) {
-    if (SPILL_SURVEY) return work.spilled + (blockIdx.x + 1) * work.spilled_width - work.survey_bytes;
+    if (SPILL_SURVEY)
+        return work.spilled + (blockIdx.x + 1) * work.spilled_width - work.survey_bytes;
     return shared_memory() + work.staged_bytes + (SPILL_SCRATCH ? 0 : work.scratch_bytes);
 }

@@ -1,4 +1,5 @@
-// Counter-based randomness and the draws of a tree, as gpuforest/backends/interface.py defines them.
+// Counter-based randomness and the draws of a tree, as gpuforest/backends/interface.py defines
+// them.
 #include "layout.cuh"
 
 DEVICE u32 mix(u32 key, u32 value) {
@@ -34,11 +35,13 @@ DEVICE int place_of(const Sampling& sampling, const Seeds& seeds, int tree, int 
         place = shuffle(tree_key(seeds, tree, BAG_KEY), place, sampling.n_units);
         if (place >= sampling.bag) return sampling.n_units;
     }
-    return shuffle(tree_key(seeds, tree, SAMPLE_KEY), place, sampling.bag ? sampling.bag : sampling.n_units);
+    return shuffle(tree_key(seeds, tree, SAMPLE_KEY), place,
+                   sampling.bag ? sampling.bag : sampling.n_units);
 }
 
 // How often a tree draws a row to fill its leaves, or else to choose its splits.
-DEVICE u32 draws_in_role(const Sampling& sampling, const Seeds& seeds, int tree, int row, bool filling) {
+DEVICE u32 draws_in_role(const Sampling& sampling, const Seeds& seeds, int tree, int row,
+                         bool filling) {
     int place = place_of(sampling, seeds, tree, row);
     if (sampling.choosers && (place >= sampling.choosers) != filling) return 0;
     int draws = 0;

@@ -1,8 +1,8 @@
 // Splits as they are found, in any order.
 //
 // A tree's choosing rows stand in one run, and each split cuts a part of it in two. No two cuts are
-// closer than min_samples_leaf, so a cut's position, divided by that, names a slot of its own. In
-// slot order the cuts then separate the leaves from left to right, however the tree was grown.
+// closer than min_samples_leaf, so a cut's position less its `shift` low bits names a slot of its
+// own. In slot order the cuts separate the leaves from left to right, however the tree was grown.
 #include "layout.cuh"
 
 struct Record {
@@ -16,8 +16,8 @@ struct Slots {
     const i64* tree_starts;  // (trees + 1,): where each tree's rows start
     Record* records;
     u8* starts_leaf;  // 1 in each slot with a record, and in the first slot of each tree
-    int min_samples_leaf;
+    int shift;        // floor(log2(min_samples_leaf))
 
-    DEVICE i64 first(int tree) const { return tree_starts[tree] / min_samples_leaf + tree; }
-    DEVICE i64 at(int tree, int position) const { return first(tree) + position / min_samples_leaf; }
+    DEVICE i64 first(int tree) const { return (tree_starts[tree] >> shift) + tree; }
+    DEVICE i64 at(int tree, int position) const { return first(tree) + (position >> shift); }
 };

@@ -9,7 +9,8 @@ DEVICE bool fits_ridge(const Training& training, int rows) {
 // Element j of (1, linear features, target) for one row.
 DEVICE double regressor(const Training& training, u32 entry, int j) {
     int q = training.linear_width;
-    float feature = q ? __ldg(training.linear + i64(row_of(entry)) * q + min(max(j - 1, 0), q - 1)) : 0.0f;
+    float feature =
+        q ? __ldg(table_row(training.linear, row_of(entry), q) + min(max(j - 1, 0), q - 1)) : 0.0f;
     double target = target_of(training, entry, 0);
     return j == 0 ? 1.0 : j <= q ? feature : target;
 }
@@ -22,7 +23,8 @@ DEVICE void sum_gram(const Training& training, const Rows& all, const Rows& rows
     int side = training.linear_width + 2, squares = ceil_div(side, OUTER_SIDE);
     int spacing = min(4, max(1, all.count / max(256, 12 * training.linear_width)));
     int count = ceil_div(rows.count, spacing);
-    for (int square = threadIdx.x / WARP; square < squares * (squares + 1) / 2; square += blockDim.x / WARP) {
+    for (int square = threadIdx.x / WARP; square < squares * (squares + 1) / 2;
+         square += blockDim.x / WARP) {
         int down = 0, across = square;
         while (across > down) across -= ++down;
         int i = down * OUTER_SIDE + OuterSum::row(), j = across * OUTER_SIDE + OuterSum::row();
@@ -37,7 +39,8 @@ DEVICE void sum_gram(const Training& training, const Rows& all, const Rows& rows
                 int sample = first + k * OUTER_TERMS + OuterSum::term();
                 u32 entry = rows.entries[sample < count ? sample * spacing : 0];
                 double mass = mass_of(training, entry);
-                left[k] = (regressor(training, entry, i) - origin_i) * (sample < count ? mass : 0.0);
+                left[k] =
+                    (regressor(training, entry, i) - origin_i) * (sample < count ? mass : 0.0);
                 right[k] = regressor(training, entry, j) - origin_j;
             }
 #pragma unroll
@@ -46,7 +49,8 @@ DEVICE void sum_gram(const Training& training, const Rows& all, const Rows& rows
 #pragma unroll
         for (int cell = 0; cell < 2; ++cell) {
             int column = across * OUTER_SIDE + OuterSum::column(cell);
-            if (i < side && column <= i) gram[i * side + column] = gram[column * side + i] = sum.cells[cell];
+            if (i < side && column <= i)
+                gram[i * side + column] = gram[column * side + i] = sum.cells[cell];
         }
     }
 }
@@ -64,7 +68,8 @@ DEVICE void solve_ridge(const Training& training, const Survey& survey, int rows
                 if (i == pivot) continue;
                 double raw = gram[i * side + j], swept = fma(-factor, gram[i * side + pivot], raw);
                 // The last two terms outweigh rounding, and give a constant feature the slope 0.
-                if (pivot == 0 && i == j) swept = swept * (1.01 + double(q) / rows) + 1e-12 * raw + 1e-290;
+                if (pivot == 0 && i == j)
+                    swept = swept * (1.01 + double(q) / rows) + 1e-12 * raw + 1e-290;
                 gram[i * side + j] = swept;
             }
         }
@@ -75,16 +80,19 @@ DEVICE void solve_ridge(const Training& training, const Survey& survey, int rows
 }
 
 DEVICE void fit_effect(const Training& training, Findings& findings, const Rows& rows) {
-    double first_y = target_of(training, rows.entries[0], 0), first_t = target_of(training, rows.entries[0], 1);
+    double first_y = target_of(training, rows.entries[0], 0),
+           first_t = target_of(training, rows.entries[0], 1);
     double mass = 0, y = 0, t = 0, ty = 0, tt = 0;
 #pragma unroll 2
     for (int i = threadIdx.x; i < rows.count; i += blockDim.x) {
         u32 entry = rows.entries[i];
         double w = mass_of(training, entry);
-        double dy = target_of(training, entry, 0) - first_y, dt = target_of(training, entry, 1) - first_t;
+        double dy = target_of(training, entry, 0) - first_y,
+               dt = target_of(training, entry, 1) - first_t;
         mass += w, y += w * dy, t += w * dt, ty += w * dt * dy, tt += w * dt * dt;
     }
-    mass = block_sum(mass), y = block_sum(y), t = block_sum(t), ty = block_sum(ty), tt = block_sum(tt);
+    mass = block_sum(mass), y = block_sum(y), t = block_sum(t), ty = block_sum(ty),
+    tt = block_sum(tt);
     if (threadIdx.x != 0) return;
     double mean_t = t / mass, spread = tt - t * mean_t;
     findings.mean_outcome = first_y + y / mass;
@@ -93,7 +101,8 @@ DEVICE void fit_effect(const Training& training, Findings& findings, const Rows&
 }
 
 // Fits the model of a whole node into its survey, for all threads of the block to read.
-template <bool EXACT> DEVICE void fit_model(const Growth& growth, const Survey& survey, const Rows& rows, u8* scratch) {
+template <bool EXACT>
+DEVICE void fit_model(const Growth& growth, const Survey& survey, const Rows& rows, u8* scratch) {
     if (LABELS == EFFECTS) {
         fit_effect(growth.training, *survey.findings, rows);
         __syncthreads();
@@ -109,7 +118,7 @@ DEVICE void write_residuals(const Training& training, const Survey& survey, cons
     constexpr int LANES = 4;
     for (int i = threadIdx.x / LANES; i - lane() / LANES < rows.count; i += blockDim.x / LANES) {
         u32 entry = rows.entries[min(i, rows.count - 1)];
-        const float* features = training.linear + i64(row_of(entry)) * training.linear_width;
+        const float* features = table_row(training.linear, row_of(entry), training.linear_width);
         double target = target_of(training, entry, 0), fitted = 0;
         for (int j = lane() % LANES; j < training.linear_width; j += LANES)
             fitted = fma(survey.slopes[j], double(__ldg(features + j)), fitted);
@@ -119,11 +128,13 @@ DEVICE void write_residuals(const Training& training, const Survey& survey, cons
 }
 
 // Adds some rows of a node, whose model is fitted, to its survey.
-template <bool EXACT> DEVICE void measure(const Growth& growth, const Survey& survey, const Node& node, const Rows& rows) {
+template <bool EXACT>
+DEVICE void measure(const Growth& growth, const Survey& survey, const Node& node,
+                    const Rows& rows) {
     if (!EXACT && fits_ridge(growth.training, node.rows)) {
         write_residuals(growth.training, survey, rows);
         __syncthreads();
     }
     measure_labels(growth, survey, rows);
-    measure_columns(growth, survey, node.tree, rows);
+    measure_columns<EXACT ? 4 : 8>(growth, survey, node.tree, rows);
 }

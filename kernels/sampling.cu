@@ -10,12 +10,15 @@ struct Strips {
 };
 
 // Calls visit(tree, row, draws) in every lane, for 32 consecutive rows at a time.
-template <class Visit> DEVICE void walk_strip(const Strips& strips, Visit visit) {
+template <class Visit>
+DEVICE void walk_strip(const Strips& strips, Visit visit) {
     int tree = warp_in_grid() / strips.per_tree;
     int begin = warp_in_grid() % strips.per_tree * strips.strip_rows;
     int end = min(begin + strips.strip_rows, strips.n_rows);
     for (int row = begin + lane(); row - lane() < end; row += WARP)
-        visit(tree, row, row < end ? draws_in_role(strips.sampling, strips.seeds, tree, row, strips.filling) : 0);
+        visit(tree, row,
+              row < end ? draws_in_role(strips.sampling, strips.seeds, tree, row, strips.filling)
+                        : 0);
 }
 
 // `table` is (trees, n_rows), and starts as 0.
@@ -40,7 +43,8 @@ extern "C" __global__ void list_entries(Strips strips, const i64* starts, u32* e
     u32* next = entries + starts[warp_in_grid()];
     walk_strip(strips, [&](int, int row, u32 draws) {
         int copies = strips.filling ? draws : draws > 0, through = warp_scan(copies);
-        for (int slot = through - copies; slot < through; ++slot) next[slot] = draws << ROW_BITS | row;
+        for (int slot = through - copies; slot < through; ++slot)
+            next[slot] = draws << ROW_BITS | row;
         next += __shfl_sync(ALL_LANES, through, WARP - 1);
     });
 }

@@ -13,9 +13,11 @@ struct Assembly {
 };
 
 // Calls visit(column - first, share) for the query's neighbours in the window from `first` on.
-template <class Visit> DEVICE void for_window(const Assembly& assembly, int first, Visit visit) {
+template <class Visit>
+DEVICE void for_window(const Assembly& assembly, int first, Visit visit) {
     u32 window = assembly.thread_words * blockDim.x * 32;
-    for (int tree = threadIdx.x; tree - lane() < assembly.neighbourhoods.found_width; tree += blockDim.x) {
+    for (int tree = threadIdx.x; tree - lane() < assembly.neighbourhoods.found_width;
+         tree += blockDim.x) {
         Leaf leaf(assembly.neighbourhoods, nullptr, blockIdx.x, tree);
         for_members(assembly.neighbourhoods, leaf, [&](int row, double share, int used) {
             u32 bit = (assembly.columns ? __ldg(assembly.columns + row) : row) - first;
@@ -29,7 +31,8 @@ DEVICE u32 mark_window(const Assembly& assembly, int first, u32* bitmap) {
     u32* own = bitmap + threadIdx.x * assembly.thread_words;
     for (int word = 0; word < assembly.thread_words; ++word) own[word] = 0;
     __syncthreads();
-    for_window(assembly, first, [&](u32 bit, double) { atomicOr(bitmap + bit / 32, 1u << bit % 32); });
+    for_window(assembly, first,
+               [&](u32 bit, double) { atomicOr(bitmap + bit / 32, 1u << bit % 32); });
     __syncthreads();
     u32 count = 0;
     for (int word = 0; word < assembly.thread_words; ++word) count += __popc(own[word]);
@@ -47,9 +50,8 @@ extern "C" __global__ void count_neighbours(Assembly assembly, u64* counts) {
 }
 
 // `weights` are the optional case weights, by column. `data` starts as 0.
-extern "C" __global__ void write_weights(
-    Assembly assembly, const double* weights, const i64* indptr, double* data, int* indices
-) {
+extern "C" __global__ void write_weights(Assembly assembly, const double* weights,
+                                         const i64* indptr, double* data, int* indices) {
     extern __shared__ u32 bitmap[];
     __shared__ u32 of_warp[WARP];
     u32* places = bitmap + assembly.thread_words * blockDim.x;  // of each word's first column
@@ -62,11 +64,14 @@ extern "C" __global__ void write_weights(
         u32 count = mark_window(assembly, first, bitmap), through = warp_scan(count);
         if (lane() == WARP - 1) of_warp[threadIdx.x / WARP] = through;
         __syncthreads();
-        u32 place = length + through - count + warp_sum(lane() < threadIdx.x / WARP ? of_warp[lane()] : 0);
+        u32 place =
+            length + through - count + warp_sum(lane() < threadIdx.x / WARP ? of_warp[lane()] : 0);
         length += warp_sum(lane() < blockDim.x / WARP ? of_warp[lane()] : 0);
-        for (int word = threadIdx.x * assembly.thread_words, end = word + assembly.thread_words; word < end; ++word) {
+        for (int word = threadIdx.x * assembly.thread_words, end = word + assembly.thread_words;
+             word < end; ++word) {
             places[word] = place;
-            for (u32 bits = bitmap[word]; bits; bits &= bits - 1) indices[place++] = first + word * 32 + __ffs(bits) - 1;
+            for (u32 bits = bitmap[word]; bits; bits &= bits - 1)
+                indices[place++] = first + word * 32 + __ffs(bits) - 1;
         }
         __syncthreads();
         for_window(assembly, first, [&](u32 bit, double share) {
@@ -76,9 +81,12 @@ extern "C" __global__ void write_weights(
         __syncthreads();
     }
 
-    auto weight = [&](u32 i) { return double(sums[i]) * (weights ? __ldg(weights + indices[i]) : 1.0); };
+    auto weight = [&](u32 i) {
+        return double(sums[i]) * (weights ? __ldg(weights + indices[i]) : 1.0);
+    };
     double total = 0;
     for (u32 i = threadIdx.x; i < length; i += blockDim.x) total += weight(i);
     total = block_sum(total);
-    for (u32 i = threadIdx.x; i < length; i += blockDim.x) sums[i] = __double_as_longlong(weight(i) / total);
+    for (u32 i = threadIdx.x; i < length; i += blockDim.x)
+        sums[i] = __double_as_longlong(weight(i) / total);
 }

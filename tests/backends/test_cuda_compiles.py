@@ -20,6 +20,9 @@ def test_kernels_compile(title, architecture):
     used = resources(log)
     assert "warning" not in log
     assert len(used) == len(re.findall("__global__", source)) > 0
+    assert architecture != "sm_90" or not any(kernel.stack for kernel in used.values())
+    if not title.startswith(("moments", "influences")):  # others have blocks of up to 512 threads
+        assert all(kernel.registers <= 128 for kernel in used.values())
     assert all(kernel.shared + SHARED_BYTES <= 64 * 1024 for kernel in used.values())
 
 

@@ -1,10 +1,14 @@
 """The CUDA back end grows the CPU's trees."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from gpuforest.backends.layout import LEFT_LEAVES_SHIFT, TILE_ROWS, Labels, Training
-from tests.backends.twins import assert_same, on, problem
+from gpuforest.backends import get_backend
+from gpuforest.backends.layout import COLUMN_SHIFT, LEFT_LEAVES_SHIFT, TILE_ROWS, Labels, Training
+from tests.backends.twins import GO_ON, assert_same, map_arrays, problem
+from tests.harness import emulated_gpu
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -130,6 +134,33 @@ def test_a_tree_does_not_depend_on_its_batch(labels):
     assert_same((alone.splits, its_gains), (trees.splits[trees.offsets[2] :], gains[2:]))
 
 
-def test_growth_bytes_grow_with_the_rows_drawn():
-    few, many = (problem(5000, draws=draws, groups=50)[:3] for draws in ("honest", "all"))
-    assert 0 < on("cuda", "growth_bytes", *few) < on("cuda", "growth_bytes", *many)
+@pytest.mark.parametrize("name", ["missing", "honest", "groups", "spilled classes", "residuals"])
+def test_growth_bytes_bound_the_memory_used(name):
+    with emulated_gpu():  # where device memory is NumPy's, which tracemalloc sees
+        backend = get_backend("cuda")
+        case = map_arrays(backend.asarray, problem(**{**CART, **FITTED}[name] | {"rows": LARGE}))
+        backend.grow(*case, GO_ON)  # builds the kernels
+        tracemalloc.start()
+        backend.grow(*case, GO_ON)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < len(case.seeds.keys) * backend.growth_bytes(*case[:3])
+
+
+def test_a_table_of_more_than_2_to_the_31_cells():
+    """Only the last rows can be drawn and only the last columns vary, so most pages stay unused."""
+    rows, columns, few = 2**17, 2**14 + 40, 100
+    case, backend = problem(few, trees=1, draws="all", min_leaf=10), get_backend("cuda")
+    expected, expected_leaves, _ = case.grow("cpu")
+
+    training, rules, sampling, seeds = map_arrays(backend.asarray, case)
+    codes, targets = backend.xp.zeros((rows, columns), np.uint16), backend.xp.zeros((rows, 1))
+    codes[-few:, -6:], targets[-few:] = training.codes, training.targets
+    units = backend.asarray(np.arange(few - rows, few, dtype=np.int32).clip(-1))
+    sampling, training = sampling._replace(units=units), Training(codes, targets, *training[2:])
+    trees, leaves, _ = backend.grow(training, rules, sampling, seeds, GO_ON)
+    found = backend.find_leaves(trees, seeds, sampling, codes, units[:0])
+
+    assert_same(trees.splits[:-1].get(), expected.splits[:-1] + ((columns - 6) << COLUMN_SHIFT))
+    assert_same(leaves.members.get(), expected_leaves.members + (rows - few))
+    assert (np.diff(found.get()[leaves.members.get(), 0]) > 0).sum() == len(expected.splits) - 1

@@ -25,26 +25,32 @@
 extern "C" const Dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern "C" const int harness_options[16];
 
-template <class To, class From> inline To harness_cast(From from) {
+template <class To, class From>
+inline To harness_cast(From from) {
     return __builtin_bit_cast(To, from);
 }
-template <class T> using HarnessBits = std::conditional_t<sizeof(T) == 8, Word, unsigned>;
+template <class T>
+using HarnessBits = std::conditional_t<sizeof(T) == 8, Word, unsigned>;
 
 // Barriers and warp collectives.
 inline void __syncthreads() { harness_block_barrier(); }
 inline void __syncwarp(unsigned mask = ~0u) { harness_collective(mask, SYNC, 0, 0); }
-template <class T> inline T __shfl_sync(unsigned mask, T value, int lane) {
+template <class T>
+inline T __shfl_sync(unsigned mask, T value, int lane) {
     Word bits = harness_collective(mask, SHUFFLE, harness_cast<HarnessBits<T>>(value), lane & 31);
     return harness_cast<T>(HarnessBits<T>(bits));
 }
-template <class T> inline T __shfl_xor_sync(unsigned mask, T value, int flip) {
+template <class T>
+inline T __shfl_xor_sync(unsigned mask, T value, int flip) {
     return __shfl_sync(mask, value, threadIdx.x ^ flip);
 }
-template <class T> inline T __shfl_up_sync(unsigned mask, T value, unsigned by) {
+template <class T>
+inline T __shfl_up_sync(unsigned mask, T value, unsigned by) {
     unsigned lane = threadIdx.x & 31;
     return __shfl_sync(mask, value, lane >= by ? lane - by : lane);
 }
-template <class T> inline T __shfl_down_sync(unsigned mask, T value, unsigned by) {
+template <class T>
+inline T __shfl_down_sync(unsigned mask, T value, unsigned by) {
     unsigned lane = threadIdx.x & 31;
     return __shfl_sync(mask, value, lane + by < 32 ? lane + by : lane);
 }
@@ -53,7 +59,8 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 }
 inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
 inline bool __all_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) == ~0u; }
-template <class T> inline unsigned __match_any_sync(unsigned mask, T value) {
+template <class T>
+inline unsigned __match_any_sync(unsigned mask, T value) {
     return harness_collective(mask, MATCH, harness_cast<HarnessBits<T>>(value), 0);
 }
 UNCHECKED inline void harness_mma_in_place(double& c0, double& c1, double a, double b) {
@@ -61,7 +68,8 @@ UNCHECKED inline void harness_mma_in_place(double& c0, double& c1, double a, dou
     c0 = c[0], c1 = c[1];
 }
 #define HARNESS_REDUCE(name, op)                                  \
-    template <class T> inline T name(unsigned mask, T value) {    \
+    template <class T>                                            \
+    inline T name(unsigned mask, T value) {                       \
         static_assert(std::is_integral_v<T> && sizeof(T) == 4);   \
         return harness_collective(mask, op, (long long)value, 0); \
     }
@@ -70,17 +78,17 @@ HARNESS_REDUCE(__reduce_min_sync, MIN)
 HARNESS_REDUCE(__reduce_max_sync, MAX)
 
 // Atomics, for the integer types that CUDA has. Those on floats are left out: they have no order.
-#define HARNESS_ATOMIC(name, T, result)              \
-    UNCHECKED inline T name(T* address, T value) {   \
-        harness_atomic(address, sizeof(T));          \
-        T old = *address;                            \
-        *address = result;                           \
-        return old;                                  \
+#define HARNESS_ATOMIC(name, T, result)            \
+    UNCHECKED inline T name(T* address, T value) { \
+        harness_atomic(address, sizeof(T));        \
+        T old = *address;                          \
+        *address = result;                         \
+        return old;                                \
     }
-#define HARNESS_ATOMICS(T)                                   \
-    HARNESS_ATOMIC(atomicAdd, T, Word(old) + Word(value))    \
-    HARNESS_ATOMIC(atomicOr, T, old | value)                 \
-    HARNESS_ATOMIC(atomicMin, T, value < old ? value : old)  \
+#define HARNESS_ATOMICS(T)                                  \
+    HARNESS_ATOMIC(atomicAdd, T, Word(old) + Word(value))   \
+    HARNESS_ATOMIC(atomicOr, T, old | value)                \
+    HARNESS_ATOMIC(atomicMin, T, value < old ? value : old) \
     HARNESS_ATOMIC(atomicMax, T, value > old ? value : old)
 HARNESS_ATOMICS(int)
 HARNESS_ATOMICS(unsigned)
@@ -89,9 +97,18 @@ HARNESS_ATOMIC(atomicMin, long long, value < old ? value : old)
 HARNESS_ATOMIC(atomicMax, long long, value > old ? value : old)
 
 // Arithmetic. Both operands must have one type, which is stricter than CUDA.
-template <class T> inline T min(T a, T b) { return b < a ? b : a; }
-template <class T> inline T max(T a, T b) { return b > a ? b : a; }
-template <class T> inline T __ldg(const T* address) { return *address; }
+template <class T>
+inline T min(T a, T b) {
+    return b < a ? b : a;
+}
+template <class T>
+inline T max(T a, T b) {
+    return b > a ? b : a;
+}
+template <class T>
+inline T __ldg(const T* address) {
+    return *address;
+}
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
@@ -112,27 +129,33 @@ float fabsf(float), fmaf(float, float, float), fmaxf(float, float);
 }
 
 // What the launcher needs to know of a kernel: how to call it, and its parameters' kinds and sizes.
-template <class T> constexpr int harness_parameter() {
-    char kind = std::is_pointer_v<T> ? 'p' : std::is_floating_point_v<T> ? 'f'
-              : std::is_class_v<T> ? 'V' : std::is_same_v<T, bool> ? 'b'
-              : std::is_signed_v<T> ? 'i' : 'u';
+template <class T>
+constexpr int harness_parameter() {
+    char kind = std::is_pointer_v<T>          ? 'p'
+                : std::is_floating_point_v<T> ? 'f'
+                : std::is_class_v<T>          ? 'V'
+                : std::is_same_v<T, bool>     ? 'b'
+                : std::is_signed_v<T>         ? 'i'
+                                              : 'u';
     return sizeof(T) << 8 | kind;
 }
 template <class... T, std::size_t... I>
 UNCHECKED void harness_call(void (*kernel)(T...), void** arguments, std::index_sequence<I...>) {
     kernel(*static_cast<T*>(arguments[I])...);
 }
-template <class... T> UNCHECKED void harness_call(void (*kernel)(T...), void** arguments) {
+template <class... T>
+UNCHECKED void harness_call(void (*kernel)(T...), void** arguments) {
     harness_call(kernel, arguments, std::index_sequence_for<T...>{});
 }
-template <class... T> UNCHECKED void harness_describe(void (*)(T...), int* parameters) {
+template <class... T>
+UNCHECKED void harness_describe(void (*)(T...), int* parameters) {
     ((*parameters++ = harness_parameter<T>()), ...);
 }
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
-#define HARNESS_EXPORT(kernel, most_threads, ...)                                        \
-    extern "C" UNCHECKED void describe_##kernel(Kernel* out, int* parameters) {          \
-        out->run = [](void** arguments) UNCHECKED { harness_call(kernel, arguments); };  \
-        out->static_shared = {__bss_start, _end};                                        \
-        out->max_threads = most_threads;                                                 \
-        harness_describe(kernel, parameters);                                            \
+#define HARNESS_EXPORT(kernel, most_threads, ...)                                       \
+    extern "C" UNCHECKED void describe_##kernel(Kernel* out, int* parameters) {         \
+        out->run = [](void** arguments) UNCHECKED { harness_call(kernel, arguments); }; \
+        out->static_shared = {__bss_start, _end};                                       \
+        out->max_threads = most_threads;                                                \
+        harness_describe(kernel, parameters);                                           \
     }

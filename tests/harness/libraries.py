@@ -7,7 +7,6 @@ import cupy as real_cupy
 import cupyx.scipy.sparse as real_sparse
 import cupyx.scipy.special as real_special
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 import scipy.special
 from numpy.lib.array_utils import byte_bounds
@@ -36,45 +35,54 @@ def _module(name, real=None, host=None, **members):
     return module
 
 
-def _require_allocated(begin, end):
-    bounds = (byte_bounds(array._host) for array in exposed_arrays())
-    assert any(low <= begin and end <= high for low, high in bounds), "pointer out of bounds"
-
-
-def _device_values(address, dtype, count):
-    _require_allocated(address, address + count * np.dtype(dtype).itemsize)
-    return _memory(address, dtype, count)
-
-
 def _memory(address, dtype, count):
+    """What a pointer leads to, which must lie within one live device array."""
     size = count * np.dtype(dtype).itemsize
+    bounds = (byte_bounds(array._host) for array in exposed_arrays())
+    assert any(low <= address <= high - size for low, high in bounds), "pointer out of bounds"
     return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
 
 
 def _column_major(pointers, batch, rows, columns, leading):
+    """Memory, and the places (batch, rows, columns) in it of the matrices behind the pointers."""
     assert batch > 0 and leading >= rows > 0
-    addresses = _device_values(pointers, np.uint64, batch).tolist()
-    _require_allocated(min(addresses), max(addresses) + 8 * leading * columns)
-    return [_memory(a, float, leading * columns).reshape(columns, -1).T[:rows] for a in addresses]
+    addresses = _memory(pointers, np.int64, batch)
+    starts = (addresses - addresses.min()) // 8
+    places = starts[:, None, None] + np.arange(rows)[:, None] + leading * np.arange(columns)
+    return _memory(int(addresses.min()), float, int(places.max()) + 1), places
 
 
 def dpotrfBatched(handle, uplo, n, Aarray, lda, infoArray, batchSize):
     assert (handle, uplo) == (SOLVER_HANDLE, FILL_MODE_LOWER)
     activity.launches["potrfBatched"] += 1
-    statuses = _device_values(infoArray, np.int32, batchSize)
-    for i, matrix in enumerate(_column_major(Aarray, batchSize, n, n, lda)):
-        factor, statuses[i] = scipy.linalg.lapack.dpotrf(matrix, lower=True)
-        # cuSOLVER may use the other triangle as workspace.
-        matrix[...] = np.where(np.tri(n, dtype=bool), factor, np.nan)
+    memory, places = _column_major(Aarray, batchSize, n, n, lda)
+    matrices, statuses = memory[places], _memory(infoArray, np.int32, batchSize)
+    statuses[:] = 0
+    for j in range(n):
+        matrices[:, j:, j] -= (matrices[:, j:, :j] * matrices[:, j, None, :j]).sum(axis=2)
+        # Only the status tells of a failure, and a NaN sets none.
+        failed = matrices[:, j, j] <= 0
+        statuses[failed & (statuses == 0)] = j + 1
+        matrices[failed] = np.eye(n)
+        matrices[:, j:, j] /= np.sqrt(matrices[:, j, j, None])
+    # cuSOLVER may use the other triangle as workspace.
+    memory[places] = np.where(np.tri(n, dtype=bool), matrices, np.nan)
 
 
 def dpotrsBatched(handle, uplo, n, nrhs, Aarray, lda, Barray, ldb, devInfo, batchSize):
     assert (handle, uplo, nrhs) == (SOLVER_HANDLE, FILL_MODE_LOWER, 1)
     activity.launches["potrsBatched"] += 1
-    factors = _column_major(Aarray, batchSize, n, n, lda)
-    for factor, side in zip(factors, _column_major(Barray, batchSize, n, 1, ldb), strict=True):
-        side[...] = scipy.linalg.lapack.dpotrs(factor, side, lower=True)[0]
-    _device_values(devInfo, np.int32, 1)[0] = 0
+    factors = np.take(*_column_major(Aarray, batchSize, n, n, lda))
+    memory, places = _column_major(Barray, batchSize, n, 1, ldb)
+    x = memory[places[:, :, 0]]
+    for j in range(n):
+        x[:, j] /= factors[:, j, j]
+        x[:, j + 1 :] -= factors[:, j + 1 :, j] * x[:, j, None]
+    for j in reversed(range(n)):
+        x[:, j] /= factors[:, j, j]
+        x[:, :j] -= factors[:, j, :j] * x[:, j, None]
+    memory[places[:, :, 0]] = x
+    _memory(devInfo, np.int32, 1)[0] = 0
 
 
 class DeviceSparse:

@@ -11,14 +11,21 @@ from gpuforest.backends.cuda.sources import source
 from gpuforest.backends.layout import Labels
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
+CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
 GROW_FLAGS = ("MULTI_OUTPUT", "WEIGHTED", "RANKED", "SPILL_SURVEY", "SPILL_SCRATCH")
-GROW_VARIANTS = {
-    "grow-values": (Labels.VALUES, ()),
-    "grow-classes": (Labels.CLASSES, ()),
-    "grow-residuals": (Labels.RESIDUALS, ()),
-    "grow-effects": (Labels.EFFECTS, ()),
-    "grow-every-option": (Labels.VALUES, GROW_FLAGS),
+LOCAL_VARIANTS = {
+    "one-panel": {"DOUBLES": False, "PARTS": 3, "MANY_PANELS": False},
+    "many-panels": {"DOUBLES": True, "PARTS": 3, "MANY_PANELS": True},
+}
+# The sources that take options, and enough of their combinations to compile every line.
+VARIANTS = {
+    "grow": {
+        **{kind.name.lower(): {"LABELS": kind, **dict.fromkeys(GROW_FLAGS, 0)} for kind in Labels},
+        "every-option": {"LABELS": Labels.VALUES, **dict.fromkeys(GROW_FLAGS, 1)},
+    },
+    "moments": LOCAL_VARIANTS,
+    "influences": LOCAL_VARIANTS,
 }
 
 
@@ -30,13 +37,13 @@ class Resources(NamedTuple):
 
 
 def builds():
-    """The source and options of every .cu file. grow.cu has a build for each of its variants."""
+    """By title, the source and options of every .cu file, in each of its variants."""
     names = sorted(file.name for file in files("gpuforest.kernels").iterdir())
-    modules = {name[:-3]: Kernels(name[:-3]) for name in names if name.endswith(".cu")}
-    del modules["grow"]
-    for title, (labels, flags) in GROW_VARIANTS.items():
-        modules[title] = Kernels("grow", LABELS=labels, **{f: f in flags for f in GROW_FLAGS})
-    return {title: (source(kernels.name), kernels.options) for title, kernels in modules.items()}
+    return {
+        f"{name}-{variant}".strip("-"): (source(name), Kernels(name, **macros).options)
+        for name in (name.removesuffix(".cu") for name in names if name.endswith(".cu"))
+        for variant, macros in VARIANTS.get(name, {"": {}}).items()
+    }
 
 
 def resources(log):
@@ -60,7 +67,7 @@ def resources(log):
 
 def compile_cubin(source, options, architecture):
     """The machine code and the compiler's log, with ptxas' account of each kernel's resources."""
-    options = [*options, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
+    options = [*options, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])

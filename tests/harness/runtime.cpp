@@ -1,8 +1,8 @@
 // Runs a kernel on the host, one fibre per CUDA thread, and checks its every memory access.
 //
-// Blocks run one after another. In a block, one warp runs until it waits at a barrier, then the next.
-// In a warp, each lane runs to the next collective and hands over to the next lane. All three orders
-// change from launch to launch.
+// Blocks run one after another. In a block, one warp runs until it waits at a barrier, then the
+// next. In a warp, each lane runs to the next collective and hands over to the next lane. All three
+// orders change from launch to launch.
 #include "runtime.h"
 
 #include <link.h>
@@ -70,7 +70,8 @@ char failure[200];
 void* failure_site;
 
 [[noreturn]] void fail(const char* what, void* site) {
-    snprintf(failure, sizeof failure, "%s (block %u,%u, thread %u)", what, blockIdx.x, blockIdx.y, thread);
+    snprintf(failure, sizeof failure, "%s (block %u,%u, thread %u)", what, blockIdx.x, blockIdx.y,
+             thread);
     failure_site = site;
     harness_switch(&fibres[thread].context, &scheduler);
     __builtin_unreachable();
@@ -97,22 +98,28 @@ void fibre_main() {
 
 // ---- Memory checks
 //
-// A clock ticks at each synchronisation. An earlier access is ordered before the running thread's if it
-// is the thread's own, or from an earlier launch, or from this block before its last barrier, or from
-// this warp before its last __syncwarp. Shuffles order nothing. Accesses are remembered in a table
-// that forgets on collision, so a report is always true and a rare race may be missed.
+// A clock ticks at each synchronisation. An earlier access is ordered before the running thread's
+// if it is the thread's own, or from an earlier launch, or from this block before its last barrier,
+// or from this warp before its last __syncwarp. Shuffles order nothing. Accesses are remembered in
+// a table that forgets on collision, so a report is always true and a rare race may be missed.
 
 Word now = 1, launch_start, block_start, last_barrier, last_warp_sync[MAX_THREADS / WARP];
 
-struct Access { Word time : 52, thread : 11, atomic : 1; };
-struct Cell { const char* address; Access write, read; };
+struct Access {
+    Word time : 52, thread : 11, atomic : 1;
+};
+struct Cell {
+    const char* address;
+    Access write, read;
+};
 Cell cells[1 << 15];
 
 const Range *arrays, *recent_array;
 int array_count;
 Range launch_shared;
 std::vector<Range> constants;
-std::vector<Word> static_touched, dynamic_touched(MAX_SHARED / 4);  // per word: the last block_start
+std::vector<Word> static_touched,
+    dynamic_touched(MAX_SHARED / 4);  // per word: the last block_start
 
 inline bool holds(Range range, const char* address, int bytes) {
     return address >= range.begin && address + bytes <= range.end;
@@ -127,7 +134,8 @@ inline bool ordered(Access past, Word horizon) {
 
 // Shared memory turns to junk when a block first touches it.
 inline void spoil(Range range, Word* touched, char* address, int bytes) {
-    for (long word = (address - range.begin) / 4; range.begin + 4 * word < address + bytes; ++word) {
+    for (long word = (address - range.begin) / 4; range.begin + 4 * word < address + bytes;
+         ++word) {
         if (touched[word] != block_start) memset(range.begin + 4 * word, JUNK, 4);
         touched[word] = block_start;
     }
@@ -142,7 +150,8 @@ inline bool in_array(const char* address, int bytes) {
 
 enum Mode { READ, WRITE, ATOMIC };
 
-template <Mode mode> inline void check(char* address, int bytes, int alignment, void* site) {
+template <Mode mode>
+inline void check(char* address, int bytes, int alignment, void* site) {
     if (Word(address - stacks[thread]) < STACK_BYTES) return;
     Word horizon = block_start;
     if (holds(kernel->static_shared, address, bytes)) {
@@ -174,7 +183,8 @@ template <Mode mode> inline void check(char* address, int bytes, int alignment, 
 void multiply_matrices(Fibre* lanes) {
     for (int i = 0; i < 8; ++i)
         for (int j = 0; j < 8; ++j)
-            for (int k = 0; k < 4; ++k) lanes[4 * i + j / 2].c[j % 2] += lanes[4 * i + k].a * lanes[4 * j + k].b;
+            for (int k = 0; k < 4; ++k)
+                lanes[4 * i + j / 2].c[j % 2] += lanes[4 * i + k].a * lanes[4 * j + k].b;
 }
 
 // Completes the collective that a warp waits at. Returns false if its lanes disagree on it.
@@ -185,12 +195,16 @@ bool complete_collective(int warp) {
     for (int i = 0; i < WARP; ++i) {
         if (lanes[i].state != AT_COLLECTIVE || lanes[i].kind != kind) return false;
         long long value = lanes[i].value;
-        total = kind == ADD ? total + value : kind == MIN ? std::min(total, value) : std::max(total, value);
+        total = kind == ADD   ? total + value
+                : kind == MIN ? std::min(total, value)
+                              : std::max(total, value);
     }
     if (kind == MMA) multiply_matrices(lanes);
     if (kind == SYNC) last_warp_sync[warp] = ++now;
     for (int i = 0; i < WARP; ++i) {
-        lanes[i].result = kind == SHUFFLE ? lanes[lanes[i].source_lane].value : kind == MATCH ? 0 : total;
+        lanes[i].result = kind == SHUFFLE ? lanes[lanes[i].source_lane].value
+                          : kind == MATCH ? 0
+                                          : total;
         for (int j = 0; kind == MATCH && j < WARP; ++j)
             lanes[i].result |= Word(lanes[j].value == lanes[i].value) << j;
     }
@@ -256,11 +270,12 @@ int find_constants(dl_phdr_info* library, size_t, void*) {
 extern "C" {
 
 // Returns an empty string, or what went wrong with its offset in the kernel's library in `offset`.
-const char* harness_launch(const Kernel* launched, void** launch_arguments, const Dim3* grid, int threads,
-                           int shared_bytes, const Range* ranges, int range_count, const int* options,
-                           Word seed, Word* offset) {
+const char* harness_launch(const Kernel* launched, void** launch_arguments, const Dim3* grid,
+                           int threads, int shared_bytes, const Range* ranges, int range_count,
+                           const int* options, Word seed, Word* offset) {
     memcpy(harness_options, options, sizeof harness_options);
-    kernel = launched, arguments = launch_arguments, gridDim = *grid, blockDim = {unsigned(threads), 1, 1};
+    kernel = launched, arguments = launch_arguments, gridDim = *grid,
+    blockDim = {unsigned(threads), 1, 1};
     recent_array = arrays = ranges, array_count = range_count;
     launch_shared = {dynamic_shared, dynamic_shared + shared_bytes};
     static_touched.resize((kernel->static_shared.end - kernel->static_shared.begin) / 4 + 1);
@@ -270,7 +285,8 @@ const char* harness_launch(const Kernel* launched, void** launch_arguments, cons
     Word blocks = Word(grid->x) * grid->y * grid->z;
     for (Word i = 0; i < blocks && !*failure; ++i) {
         Word block = shuffled(i, blocks, seed);
-        blockIdx = {unsigned(block % grid->x), unsigned(block / grid->x % grid->y), unsigned(block / grid->x / grid->y)};
+        blockIdx = {unsigned(block % grid->x), unsigned(block / grid->x % grid->y),
+                    unsigned(block / grid->x / grid->y)};
         run_block((seed + i) * 0x9e3779b97f4a7c15 >> 16);
     }
     *offset = failure_site ? static_cast<char*>(failure_site) - constants[0].begin - 1 : 0;
@@ -294,15 +310,20 @@ const double* harness_mma(double a, double b, double c0, double c1) {
     return self.c;
 }
 
-void harness_atomic(void* address, int bytes) { check<ATOMIC>(static_cast<char*>(address), bytes, bytes, SITE); }
+void harness_atomic(void* address, int bytes) {
+    check<ATOMIC>(static_cast<char*>(address), bytes, bytes, SITE);
+}
 void* harness_dynamic_shared() { return dynamic_shared; }
 
 // The hooks that -fsanitize=thread and -fsanitize=undefined call.
 #define ACCESS_HOOKS(bytes)                                                              \
     void __tsan_read##bytes(char* address) { check<READ>(address, bytes, bytes, SITE); } \
     void __tsan_write##bytes(char* address) { check<WRITE>(address, bytes, bytes, SITE); }
-ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
-void __tsan_read_range(char* address, long bytes) { check<READ>(address, bytes, 1, SITE); }
+ACCESS_HOOKS(1)
+ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8)
+    ACCESS_HOOKS(16) void __tsan_read_range(char* address, long bytes) {
+    check<READ>(address, bytes, 1, SITE);
+}
 void __tsan_write_range(char* address, long bytes) { check<WRITE>(address, bytes, 1, SITE); }
 void __tsan_init() {}
 

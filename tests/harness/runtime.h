@@ -2,8 +2,12 @@
 #pragma once
 
 using Word = unsigned long long;
-struct Dim3 { unsigned x, y, z; };
-struct Range { char *begin, *end; };
+struct Dim3 {
+    unsigned x, y, z;
+};
+struct Range {
+    char *begin, *end;
+};
 struct Kernel {
     void (*run)(void** arguments);
     Range static_shared;

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuforest.backends.cuda import growing, leaves, local
 from gpuforest.backends.cuda.launch import Kernels, by_precision, ceil_div
+from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Training, Trees
 
 _CODES, _LOOKUP = Kernels("codes"), Kernels("lookup")
-_ABREAST = 4  # trees for each thread of `find_leaves`
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
 
 
@@ -86,7 +86,7 @@ class CudaBackend:
         self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
     ) -> Array:
         found = cupy.empty((len(codes), len(seeds.keys)), np.int64)
-        threads = len(codes) * ceil_div(len(seeds.keys), _ABREAST)
+        threads = len(codes) * ceil_div(len(seeds.keys), constant("lookup", "ABREAST"))
         _LOOKUP.spread(
             "find_leaves", threads, lookup=_lookup(trees, seeds, sampling, codes, rows), found=found
         )

@@ -14,6 +14,7 @@ from gpuforest.backends.cuda.launch import (
     counts_before,
     resident_blocks,
 )
+from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.cuda.tiers import SMALL, TIERS, TILE, Blueprint, Tier
 from gpuforest.backends.layout import (
     TILE_ROWS,
@@ -28,12 +29,14 @@ from gpuforest.backends.layout import (
 )
 
 _ASSEMBLE = Kernels("assemble")
-_GAIN_COLUMNS = 16  # of a block of `sum_gains`
-_DROPPED = 1  # what `place_splits` writes for a split that is pruned
 
 # What large nodes' histograms may take for each row, and spilled workspaces for each tree.
 _HISTOGRAM_BYTES = 16
 _SPILLED_BYTES = 2**23
+
+
+def _slot_shift(rules: Rules) -> int:
+    return int(rules.min_samples_leaf).bit_length() - 1
 
 
 def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
@@ -54,7 +57,7 @@ def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
         blueprint.spilled_bytes(TILE) > 0
     )
     # For a leaf: its record, and its split and bounds before and after pruning. Filling sorts keys.
-    return 112 * (rows // rules.min_samples_leaf + 1) + max(growing, 20 * members)
+    return 112 * ((rows >> _slot_shift(rules)) + 1) + max(growing, 20 * members)
 
 
 class _Grower:
@@ -66,12 +69,12 @@ class _Grower:
         self.blueprint = Blueprint(training, rules, ranked=seeds.level_offsets.size > 0)
         self.kernels = self.blueprint.kernels
         self.tier_rows = cupy.asarray([tier.rows for tier in TIERS], np.int32)
-        slots = self.rows // rules.min_samples_leaf + self.trees
+        slots = (self.rows >> _slot_shift(rules)) + self.trees
         self.slots = {
             "tree_starts": tree_starts,
             "records": self.kernels.empty("Record", slots),
             "starts_leaf": cupy.zeros(slots, np.uint8),
-            "min_samples_leaf": rules.min_samples_leaf,
+            "shift": _slot_shift(rules),
         }
         self.root_masses = cupy.empty(self.trees)
         self.growth = {
@@ -166,7 +169,7 @@ def grow(
     del grower
 
     gains = cupy.empty((n_trees, training.codes.shape[1]))
-    blocks = (ceil_div(gains.shape[1], _GAIN_COLUMNS), n_trees)
+    blocks = (ceil_div(gains.shape[1], constant("assemble", "GAIN_COLUMNS")), n_trees)
     _ASSEMBLE.launch(
         "sum_gains", blocks, BLOCK_THREADS, slots=slots, root_masses=root_masses, gains=gains
     )
@@ -197,4 +200,4 @@ def grow(
     splits, offsets = place_splits(counts_before(has_members))
     kept = cupy.flatnonzero(has_members)
     filled = Leaves(filled.begins[kept], filled.ends[kept], filled.members)
-    return Trees(splits[splits != _DROPPED], offsets), filled, gains
+    return Trees(splits[splits != constant("assemble", "DROPPED")], offsets), filled, gains

@@ -14,12 +14,13 @@ from gpuforest.backends.cuda.launch import (
     ceil_div,
     counts_before,
 )
+from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.layout import Array, LocalData, Neighbourhoods, Summaries
 
-_WEIGHTS, _MOMENTS = Kernels("weights"), Kernels("moments")
-_INFLUENCES, _SOLVE = Kernels("influences"), Kernels("solve")
+_WEIGHTS, _SOLVE = Kernels("weights"), Kernels("solve")
 
-_PANEL = 24  # as in kernels/local.cuh
+_PART = constant("moments", "OUTER_SIDE")
+_PANEL = _PART * constant("moments", "PANEL_PARTS")
 _GATHER_WARPS = 4
 _SOLVER_BATCH = 65_535  # within any dimension of a grid that cuSOLVER may launch
 
@@ -69,8 +70,15 @@ def _local_fit(
     }
 
 
-def _launch_warps(kernels: Kernels, kernel: str, warps: int, **arguments: Any) -> None:
-    kernels.launch(kernel, ceil_div(warps, _GATHER_WARPS), _GATHER_WARPS * WARP, **arguments)
+def _launch_warps(module: str, kernel: str, warps: int, fit: dict[str, Any], **others: Any) -> None:
+    width = fit["features"] + 2
+    kernels = Kernels(
+        module,
+        DOUBLES=fit["singles"] is None,
+        PARTS=ceil_div(min(width, _PANEL), _PART),
+        MANY_PANELS=width > _PANEL,
+    )
+    kernels.launch(kernel, ceil_div(warps, _GATHER_WARPS), _GATHER_WARPS * WARP, fit=fit, **others)
 
 
 def moments(
@@ -80,9 +88,12 @@ def moments(
     panels = ceil_div(width, _PANEL)
     pairs = panels * (panels - 1) // 2
     matrices = cupy.empty((queries, width, width))
-    common = {"fit": _local_fit(neighbourhoods, summaries, data, origins), "matrices": matrices}
-    _launch_warps(_MOMENTS, "sum_diagonal_moments", queries * panels, panels=panels, **common)
-    _launch_warps(_MOMENTS, "sum_lower_moments", queries * pairs, pairs=pairs, **common)
+    common: dict[str, Any] = {
+        "fit": _local_fit(neighbourhoods, summaries, data, origins),
+        "matrices": matrices,
+    }
+    _launch_warps("moments", "sum_diagonal_moments", queries * panels, panels=panels, **common)
+    _launch_warps("moments", "sum_lower_moments", queries * pairs, pairs=pairs, **common)
     return matrices
 
 
@@ -97,7 +108,7 @@ def influences(
     (queries, trees), count = neighbourhoods.found.shape, directions.shape[1]
     means = cupy.empty((queries, count, trees))
     _launch_warps(
-        _INFLUENCES,
+        "influences",
         "average_influences",
         queries * ceil_div(trees, WARP),
         fit=_local_fit(neighbourhoods, summaries, data, origins),

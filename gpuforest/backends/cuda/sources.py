@@ -47,6 +47,13 @@ def source(name: str) -> str:
 
 
 @cache
+def constant(name: str, symbol: str) -> int:
+    """A number that a source defines."""
+    (value,) = re.findall(rf"\b{symbol} = (\d+)[,;]", source(name))
+    return int(value)
+
+
+@cache
 def parameters(name: str, kernel: str) -> list[Field]:
     (declarations,) = re.findall(rf"__global__[^;{{]*?\b{kernel}\((.*?)\)", source(name), re.DOTALL)
     return _fields(declarations.split(","))

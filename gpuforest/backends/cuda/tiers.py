@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpuforest.backends.cuda.launch import SHARED_BYTES, WARP, Kernels, ceil_div
+from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.layout import EXACT_ROWS, MAX_BUCKETS, TILE_ROWS, Labels, Rules, Training
 
 
@@ -15,11 +16,11 @@ class Tier(NamedTuple):
 
 
 SMALL = Tier(EXACT_ROWS, WARP, SHARED_BYTES)
-TILE = Tier(TILE_ROWS, 512, SHARED_BYTES)
+TILE = Tier(TILE_ROWS, constant("grow", "MOST_THREADS"), SHARED_BYTES)
 TIERS = (SMALL, Tier(128, 128, 26 * 1024), Tier(512, 256, 52 * 1024), TILE)
 
 _SHARED_SURVEY_BYTES = 8 * 1024
-_EXACT_COLUMN_BYTES = 4 * (WARP + 4)
+_EXACT_COLUMN_BYTES = 16 * constant("grow", "COLUMN_QUADS")
 
 
 def _whole_quads(size: int) -> int:
