@@ -18,7 +18,7 @@ from gpuforest.local.ridge import Penalty
 from gpuforest.local_forest import LocalForest
 from gpuforest.local_linear import LocalLinearForestRegressor
 
-_LEAF_SIZES = (1, 2, 4, 8, 16)
+_LEAF_SIZES = (1, 2, 5, 15)
 # The treatment's variance given x, over the most that it could be: for a binary treatment, that at
 # a propensity of 0.05 draws a warning, and scores never divide by less than that at 0.01.
 _POOR_OVERLAP, _LEAST_OVERLAP = 4 * 0.05 * 0.95, 4 * 0.01 * 0.99

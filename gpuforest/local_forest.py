@@ -17,7 +17,7 @@ from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Queries
 from gpuforest.local.features import Features, for_splitting, forward_gains, read_features
 from gpuforest.local.model import LocalModel
-from gpuforest.local.search import pilot_trees, search, tuning_rows
+from gpuforest.local.search import search, tuning_rows
 from gpuforest.local.tuning import RIDGES, Tuner, tame
 from gpuforest.parameters import make_rules, sample_size
 from gpuforest.uncertainty import StandardErrors
@@ -100,23 +100,22 @@ class LocalForest(StandardErrors):
             ridge,
         )
         sizes = leaf_sizes if self.min_samples_leaf == "auto" else (plain.rules.min_samples_leaf,)
-        keys = sampling.tree_keys(seed, sampling.PILOT, pilot_trees(data.n_kept, self.n_estimators))
-        rule, leaf = search(tuner, plans, sizes, keys, self.n_estimators)
+        rule, leaf = search(tuner, plans, sizes, seed, self.n_estimators)
 
         pilot = with_rules(plans[rule], min_samples_leaf=leaf)
         del plans, plain
         plan = replace(pilot, sampling=draws, training=pilot.training._replace(targets=targets))
-        forest, gains = grow_forest(
-            runtime, plan, sampling.tree_keys(seed, sampling.FOREST, self.n_estimators)
+        keys = sampling.tree_keys(seed, sampling.FOREST, self.n_estimators)
+        forest, gains = grow_forest(runtime, plan, keys)
+        reader = tuner.forest_reader(
+            grow_forest(runtime, pilot, keys[:128])[0] if scarce else forest
         )
-        reader = tuner.forest_reader(grow_forest(runtime, pilot, keys)[0] if scarce else forest)
-        strengths = tuner.strengths(reader)
-        penalty = tuner.shape(strengths)
-        if ridge is None:
-            setting = {"forest": "final", "split_rule": rule, "min_samples_leaf": leaf}
-            penalty = tuner.trial(reader, penalty, RIDGES, **setting).penalty
-        else:
-            penalty = replace(penalty, ridge=ridge)
+        strengths = tuner.strengths(reader, 1024)
+        penalty, *others = penalties = tuner.penalties(tuner.shape(strengths), RIDGES)
+        if others:
+            errors = tuner.errors(reader, penalties)
+            tuner.record("final", rule, leaf, penalties, errors)
+            penalty = penalties[tuner.best(errors)]
 
         model = self._local_model(runtime, data, features, values, targets, rows)
         model.penalty, model.light_slopes = penalty, ridge is None

@@ -1,7 +1,7 @@
 """A grown forest, and the queries that are put to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,25 @@ class Forest:
     def query_bytes(self) -> int:
         """Scratch for coding a query and finding its leaves."""
         return 20 * self.codes.shape[1] + 8 * self.n_trees + 32
+
+    def first(self, count: int) -> "Forest":
+        """The first trees, sharing this forest's arrays."""
+        if count >= self.n_trees:
+            return self
+        offsets, share = self.trees.offsets[: count + 1], count / self.n_trees
+        leaves = int(offsets[-1])
+        keys, level_offsets, level_ranks = self.seeds
+        first = replace(
+            self,
+            trees=Trees(self.trees.splits[:leaves], offsets),
+            seeds=Seeds(keys[:count], level_offsets, level_ranks[:count]),
+            members=int(self.members * share),
+            visits=self.visits * share,
+        )
+        if self.leaves is not None:
+            begins, ends, members = self.leaves
+            first.leaves = Leaves(begins[:leaves], ends[:leaves], members)
+        return first
 
     def out_of_bag(self, runtime: Runtime, rows: Array | None = None) -> Queries:
         """These training rows (int32), or all, as queries to the trees that did not draw them."""

@@ -1,12 +1,8 @@
-"""Settling "auto" by out-of-bag error, on a sample of rows.
-
-One deep pilot forest for each split rule is read at several leaf sizes, by widening each query's
-leaf to the smallest subtree that is large enough. The penalty is then chosen on the real forest.
-"""
+"""Out-of-bag errors of local models on a sample of rows, by which every "auto" is settled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,32 +15,25 @@ from gpuforest.local.ridge import Penalty
 from gpuforest.local.summaries import summarise, summary_size
 
 RIDGES = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4)
-PILOT_RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
-UNTUNED_RIDGE = 0.1  # where no row is out of bag
 
 _STRENGTH_RIDGE = 0.1
-_STRENGTH_ROWS = 1024
 _LARGEST_SHARE = 1e4
+_ENOUGH_VISITS, _FEWEST_TREES = 10_000, 32
 
-# Applies a function to the fits of some training rows, out of bag, and joins the results.
-Reader = Callable[[Array, Callable[[Fit], Array]], Array]
-
-
-class Trial(NamedTuple):
-    """One forest's errors, at the ridge that suits it."""
-
-    penalty: Penalty
-    errors: np.ndarray  # squared, by tuning row; NaN for a row that is never out of bag
+# Applies a function to the out-of-bag fits of some of the tuning rows, and joins the results.
+Reader = Callable[[slice, Callable[[Fit], Array]], Array]
 
 
 def tame(runtime: Runtime, y: Array, rows: Array) -> Array:
-    """y within its 1-99% range widened by that range on each side, so that wild values cannot
-    capture tuning. A target that is nearly always the same has no such range, and stays as it is.
+    """y within its 1-99% range widened by four such ranges on each side, so that wild values
+    cannot capture tuning while a heavy tail keeps its shape. A target that is nearly always the
+    same has no such range, and stays as it is.
     """
     sample = runtime.backend.to_host(y[rows])
     low = float(np.quantile(sample, 0.01, method="higher"))
     high = float(np.quantile(sample, 0.99, method="lower"))
-    return runtime.xp.clip(y, 2 * low - high, 2 * high - low) if high > low else y
+    reach = 4 * (high - low)
+    return runtime.xp.clip(y, low - reach, high + reach) if reach > 0 else y
 
 
 @dataclass
@@ -54,19 +43,25 @@ class Tuner:
     rows: Array
     penalty: str
     ridge: float | None  # None to tune it
-    results: list[dict[str, object]] = field(default_factory=list)
+    results: list[tuple[str, str, int, float, float]] = field(default_factory=list)
 
     def forest_reader(self, forest: Forest) -> Reader:
-        model = replace(self.model)  # summaries of its own
+        """Once a query has many neighbours, further trees change little, and are left out."""
+        forest = forest.first(
+            max(_FEWEST_TREES, int(forest.n_trees * _ENOUGH_VISITS / forest.visits))
+        )
+        model = replace(self.model)  # with summaries of its own
 
-        def reader(rows: Array, read: Callable[[Fit], Array]) -> Array:
-            batches = model.map(self.runtime, forest, forest.out_of_bag(self.runtime, rows), read)
-            return self.runtime.stack(batches, len(rows))
+        def reader(places: slice, read: Callable[[Fit], Array]) -> Array:
+            queries = forest.out_of_bag(self.runtime, self.rows[places].copy())
+            return self.runtime.stack(model.map(self.runtime, forest, queries, read), queries.size)
 
         return reader
 
-    def pilot_readers(self, pilot: Forest) -> Callable[[int, int], Reader]:
-        """``(size, trees)`` to a reader of the pilot's first trees, with leaves of at least `size`."""
+    def pilot_readers(self, pilot: Forest) -> Callable[[int], Callable[[int], Reader]]:
+        """``readers(size)(trees)`` reads the pilot's first trees as if leaves had at least `size`
+        rows: each query's leaf is widened to the smallest subtree that has.
+        """
         runtime, backend, xp = self.runtime, self.runtime.backend, self.runtime.xp
         leaves, queries = whole_leaves(runtime, pilot), pilot.out_of_bag(runtime, self.rows)
         row_bytes = self.model.query_bytes() + pilot.query_bytes
@@ -76,10 +71,10 @@ class Tuner:
 
         found = over_rows(lambda span: pilot.find(runtime, queries.batch(span)), queries.size)
 
-        def at_size(size: int, trees: int) -> Reader:
+        def at_size(size: int) -> Callable[[int], Reader]:
             def widen(span: slice) -> Array:
                 firsts, counts = backend.widen(pilot.trees, leaves, found[span], size)
-                return (firsts << 32 | counts)[:, :trees]
+                return firsts << 32 | counts
 
             runs = over_rows(widen, queries.size)
             distinct, numbers = xp.unique(runs, return_inverse=True)
@@ -90,28 +85,20 @@ class Tuner:
                 runtime, wide, self.model.data, summary_size(self.model.data) // 4
             )
 
-            def reader(rows: Array, read: Callable[[Fit], Array]) -> Array:
-                own, asked = (
-                    numbers[xp.searchsorted(self.rows, rows)],
-                    pilot.out_of_bag(runtime, rows),
-                )
+            def reader(trees: int, places: slice, read: Callable[[Fit], Array]) -> Array:
+                asked = pilot.out_of_bag(runtime, self.rows[places].copy())
 
                 def work(span: slice) -> Array:
-                    neighbourhoods = Neighbourhoods(xp.ascontiguousarray(own[span]), wide)
-                    return read(
-                        self.model.fit(runtime, asked.batch(span), neighbourhoods, summaries)
-                    )
+                    own = Neighbourhoods(xp.ascontiguousarray(numbers[places][span, :trees]), wide)
+                    return read(self.model.fit(runtime, asked.batch(span), own, summaries))
 
-                return over_rows(work, len(rows))
+                return over_rows(work, asked.size)
 
-            return reader
+            return lambda trees: partial(reader, trees)
 
         return at_size
 
-    def few_rows(self, most: int) -> Array:
-        return self.runtime.xp.ascontiguousarray(self.rows[:: -(-len(self.rows) // most)])
-
-    def strengths(self, reader: Reader) -> np.ndarray:
+    def strengths(self, reader: Reader, most_rows: int) -> np.ndarray:
         """(3, q) means over lightly penalised fits: the variance of y that each slope explains
         among the neighbours, the squared slope, and the feature's second moment.
         """
@@ -125,9 +112,9 @@ class Tuner:
             parts = [squares * abs(fit.systems.variances), squares, fit.systems.second_moments]
             return xp.stack(parts, axis=1)
 
-        rows = self.few_rows(_STRENGTH_ROWS)
-        parts = self.runtime.backend.to_host(reader(rows, read))
-        return np.average(parts, axis=0, weights=self._weights(rows)) if parts.size else parts[0]
+        places = slice(None, None, -(-len(self.rows) // most_rows))
+        parts = self.runtime.backend.to_host(reader(places, read))
+        return np.average(parts, axis=0, weights=self._weights[places]) if parts.size else parts[0]
 
     def shape(self, strengths: np.ndarray) -> Penalty:
         """The penalty at a ridge of 1, or for "identity" at about the features' own scale."""
@@ -142,52 +129,53 @@ class Tuner:
             scale = float(np.median(second_moments[second_moments > 0]))
         return Penalty(scale, self.runtime.backend.asarray(shares), self.penalty != "identity")
 
-    def trial(
-        self, reader: Reader, shape: Penalty, ridges: tuple[float, ...], **setting: object
-    ) -> Trial:
-        xp = self.runtime.xp
-        tried = [shape.ridge * ridge for ridge in ridges] if self.ridge is None else [self.ridge]
-        penalties = [replace(shape, ridge=ridge) for ridge in tried]
+    def penalties(self, shape: Penalty, ridges: tuple[float, ...]) -> list[Penalty]:
+        """Those to try: only the user's, if there is one, and only one with nothing to penalise."""
+        if self.ridge is not None:
+            return [replace(shape, ridge=self.ridge)]
+        ridges = ridges if len(self.model.features.columns) else (0.0,)
+        return [replace(shape, ridge=shape.ridge * ridge) for ridge in ridges]
+
+    def errors(self, reader: Reader, penalties: list[Penalty]) -> np.ndarray:
+        """Squared errors (penalties, tuning rows); NaN for a row that is never out of bag."""
 
         def read(fit: Fit) -> Array:
-            estimates = xp.stack(
-                [self.model.estimate(fit, penalty) for penalty in penalties], axis=1
-            )
-            return self.model.misfit(estimates, fit.batch.rows) ** 2
+            estimates = [self.model.estimate(fit, penalty) for penalty in penalties]
+            return self.model.misfit(self.runtime.xp.stack(estimates, axis=1), fit.batch.rows) ** 2
 
-        errors = self.runtime.backend.to_host(reader(self.rows, read)).T
+        return self.runtime.backend.to_host(reader(slice(None), read)).T
+
+    def best(self, errors: np.ndarray) -> int:
+        """The penalty of least error, or the middle one if no row is out of bag."""
         means = [self.mean(row) for row in errors]
-        self.results += [
-            {**setting, "ridge": ridge, "error": mean}
-            for ridge, mean in zip(tried, means, strict=True)
-        ]
-        if np.isnan(means[0]):
-            ridge = UNTUNED_RIDGE * shape.ridge if self.ridge is None else self.ridge
-            return Trial(replace(shape, ridge=ridge), errors[0])
-        best = int(np.argmin(means))
-        return Trial(penalties[best], errors[best])
+        return len(means) // 2 if np.isnan(means[0]) else int(np.argmin(means))
 
     def mean(self, errors: np.ndarray) -> float:
         known = ~np.isnan(errors)
-        return (
-            float(np.average(errors[known], weights=self._weights(self.rows)[known]))
-            if known.any()
-            else np.nan
-        )
+        return np.average(errors[known], weights=self._weights[known]) if known.any() else np.nan
 
     def standard_error(self, errors: np.ndarray) -> float:
-        known = ~np.isnan(errors)
-        weights = self._weights(self.rows)[known]
-        return (
-            float(np.linalg.norm(weights * (errors[known] - self.mean(errors))) / weights.sum())
-            if known.any()
-            else np.nan
-        )
+        weights = self._weights * ~np.isnan(errors)
+        deviations = weights * np.nan_to_num(errors - self.mean(errors))
+        return np.sqrt((deviations**2).sum()) / max(weights.sum(), 1e-300)
 
-    def _weights(self, rows: Array) -> np.ndarray:
-        weights = self.model.data.weights
-        return self.runtime.backend.to_host(weights[rows]) if weights.size else np.ones(len(rows))
+    def record(
+        self, forest: str, rule: str, size: int, penalties: list[Penalty], errors: np.ndarray
+    ) -> None:
+        for penalty, row in zip(penalties, errors, strict=True):
+            self.results.append((forest, rule, size, penalty.ridge, self.mean(row)))
 
     def table(self) -> dict[str, np.ndarray]:
         names = ("forest", "split_rule", "min_samples_leaf", "ridge", "error")
-        return {name: np.array([result[name] for result in self.results]) for name in names}
+        return {
+            name: np.array([row[place] for row in self.results]) for place, name in enumerate(names)
+        }
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        weights = self.model.data.weights
+        return (
+            self.runtime.backend.to_host(weights[self.rows])
+            if weights.size
+            else np.ones(len(self.rows))
+        )
