@@ -54,7 +54,7 @@ def search(
             excess = errors(own) - best
             if tuner.mean(excess) > min(2 * tuner.standard_error(excess), _TIE * tuner.mean(best)):
                 continue
-        rule, size, best = name, own, errors(sizes[own])
+        rule, size, best = name, own, errors(own)
     return rule, size
 
 
@@ -99,7 +99,7 @@ def _descend(
     """The best of the sizes around `start`. A walk goes on until it is worse beyond its noise."""
     best = start
     for walk in (sizes[sizes.index(start) + 1 :], sizes[: sizes.index(start)][::-1]):
-        for size in size_run:
+        for size in walk:
             excess = errors(size) - errors(best)
             if tuner.mean(excess) < 0:
                 best = size
