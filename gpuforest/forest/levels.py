@@ -1,10 +1,9 @@
 """Categories: each tree puts a column's levels in an order of its own, and splits on that.
 
-The order is by what a line in the numeric columns leaves of the label, so that a level is not
-credited with their effect. It reads only the rows that choose the tree's splits, never one that is
-out of bag or fills an honest leaf. Those same rows then find the order better than it is. A level
-therefore gets a place only if it is common, or if its mean is more signal than noise; the rest
-count as missing, as unseen levels do.
+The order is by mean label over the rows that choose the tree's splits, so it never sees a row that
+is out of bag or fills an honest leaf. Those same rows then find the order better than it is. A
+level therefore gets a place only if it is common, or if its mean is more signal than noise; the
+rest count as missing, as unseen levels do.
 
 Sums are of whole numbers, so they do not depend on the order in which a device adds them.
 """
@@ -14,21 +13,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuforest.backends.layout import MISSING, Array, Labels, Rules, Sampling, Seeds, Training
-from gpuforest.backends.runtime import Runtime, spans
+from gpuforest.backends.runtime import Runtime
 from gpuforest.data.table import Schema
 
 _COMMON = 1 / 50  # of a tree's rows. So few levels can be common that their order cannot overfit.
 _FEWEST_ROWS = 3
 _STEPS = 2**12
-_MOST_NUMERIC, _LINE_ROWS = 128, 4096
 
 
 @dataclass
 class Categories:
     columns: list[int]
     sizes: list[int]  # codes in each, MISSING included
-    numeric: Array  # the columns of the line
-    steps: Array  # what brings the codes of each within a byte
     shares: Array  # (n, columns), optional: _STEPS over the rows of a row's group with its level
 
     @classmethod
@@ -47,23 +43,13 @@ class Categories:
                 cells = sampling.units.astype(np.int64) * size + codes[:, column]
                 _, cell, rows = xp.unique(cells, return_inverse=True, return_counts=True)
                 shares[:, place] = xp.ceil(_STEPS / rows)[cell]
-        others = [column for column in range(codes.shape[1]) if sizes and column not in sizes]
-        numeric = runtime.backend.asarray(
-            np.array(others if len(others) <= _MOST_NUMERIC else [], np.int64)
-        )
-        steps = codes.max(axis=0)[numeric] // 256 + 1 if sizes else xp.empty(0, np.uint16)
-        return cls(list(sizes), list(sizes.values()), numeric, steps, shares)
+        return cls(list(sizes), list(sizes.values()), shares)
 
     def tree_bytes(self, training: Training) -> int:
         """Scratch for ordering one tree's levels, and for its copy of the codes."""
         if not self.columns:
             return 0
-        return (
-            64 * len(training.codes)
-            + training.codes.nbytes
-            + 64 * max(self.sizes)
-            + 8 * min(len(training.codes), _LINE_ROWS) * len(self.numeric)
-        )
+        return 64 * len(training.codes) + training.codes.nbytes + 64 * max(self.sizes)
 
     def seeds(
         self, runtime: Runtime, training: Training, rules: Rules, sampling: Sampling, keys: Array
@@ -73,9 +59,7 @@ class Categories:
             return Seeds(keys, xp.empty(0, np.int32), xp.empty((n_trees, 0), np.uint16))
         drawn = runtime.backend.choosing_draws(sampling, keys, len(training.codes)) > 0
         trees, rows = xp.nonzero(drawn)
-        labels = _labels(runtime, training, rules, keys, drawn)
-        labels = _spread(runtime, self._detrend(runtime, training.codes, labels, drawn), drawn)
-        labels = labels[trees, rows]
+        labels = _labels(runtime, training, rules, keys, drawn)[trees, rows]
         weights = xp.ceil(training.weights[rows] * _STEPS) if training.weights.size else None
 
         ranks = []
@@ -100,46 +84,16 @@ class Categories:
         level_ranks = xp.ascontiguousarray(xp.concatenate(ranks, axis=1).astype(np.uint16))
         return Seeds(keys, runtime.backend.asarray(offsets), level_ranks)
 
-    def _detrend(self, runtime: Runtime, codes: Array, labels: Array, drawn: Array) -> Array:
-        """Each tree's labels, less its ridge fit on the ranks of the numeric columns."""
-        xp, count = runtime.xp, len(self.numeric)
-        if count == 0:
-            return labels
-
-        def ranks(rows: slice) -> Array:
-            return (codes[rows][:, self.numeric] // self.steps).astype(np.float64)
-
-        some = slice(None, None, -(-len(codes) // _LINE_ROWS))
-        x, chosen = ranks(some), drawn[:, some].astype(np.float64)
-        rows, y = xp.maximum(chosen.sum(axis=1), 1)[:, None], labels[:, some] * chosen
-        sums = chosen @ x
-        covariances = (x.T * chosen[:, None, :]) @ x - sums[:, :, None] * sums[:, None, :] / rows[
-            :, None
-        ]
-        with_y = y @ x - sums * y.sum(axis=1, keepdims=True) / rows
-        ridges = covariances.diagonal(0, 1, 2) * (0.01 + count / rows) + 1
-        system = map(xp.ascontiguousarray, (covariances, ridges, with_y[:, None, :]))
-        slopes = xp.rint(runtime.backend.solve(*system)[:, 0] * _STEPS) / _STEPS
-        for span in spans(len(codes), 16 * _LINE_ROWS):
-            labels[:, span] -= slopes @ ranks(span).T
-        return labels
-
 
 def _labels(runtime: Runtime, training: Training, rules: Rules, keys: Array, drawn: Array) -> Array:
-    """(trees, n). With several channels, each tree orders by one, at random."""
-    targets, channels = training.targets, (keys[:, -1] % rules.channels).astype(np.int64)
+    """(trees, n) whole numbers. With several channels, each tree orders by one, at random."""
+    xp, targets = runtime.xp, training.targets
+    channels = (keys[:, -1] % rules.channels).astype(np.int64)
     if rules.labels == Labels.CLASSES:
-        labels = (targets[:, 0] == channels[:, None]).astype(np.float64)
-    elif rules.labels == Labels.EFFECTS:
-        labels = targets[:, 0] * targets[:, 1]
-    else:
-        labels = targets.T[channels]
-    return _spread(runtime, labels, drawn)
-
-
-def _spread(runtime: Runtime, labels: Array, drawn: Array) -> Array:
-    """Whole numbers that span 0 to 2 * _STEPS over each tree's drawn rows."""
-    xp = runtime.xp
+        return (targets[:, 0] == channels[:, None]).astype(np.float64)
+    labels = (
+        targets[:, 0] * targets[:, 1] if rules.labels == Labels.EFFECTS else targets.T[channels]
+    )
     low = xp.where(drawn, labels, np.inf).min(axis=1, keepdims=True)
     high = xp.where(drawn, labels, -np.inf).max(axis=1, keepdims=True)
     return xp.rint((xp.clip(labels, low, high) - low) / xp.maximum(high - low, 1e-290) * 2 * _STEPS)
