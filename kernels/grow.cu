@@ -75,7 +75,7 @@ DEVICE int split_node(const Growth& growth, const Workspace& work, const Node& n
 }
 
 // A block is one warp, and grows a subtree depth first.
-extern "C" __global__ void __launch_bounds__(WARP)
+extern "C" __global__ void __launch_bounds__(WARP, MULTI_OUTPUT ? 16 : 0)
     grow_small_nodes(Growth growth, Workspace work, const Node* nodes, int count) {
     __builtin_assume(blockDim.x == WARP);
     __shared__ Node waiting[EXACT_ROWS];
