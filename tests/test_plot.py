@@ -1,0 +1,116 @@
+"""What is drawn is read back from the axes, and compared with the estimators' own answers."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from gpuforest import (
+    LocalLinearCausalForest,
+    LocalLinearForestRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    plot,
+)
+
+plt.switch_backend("agg")
+
+ROWS = 301
+SETTINGS = {"n_estimators": 40, "device": "cpu", "random_state": 0}
+rng = np.random.default_rng(0)
+X = pd.DataFrame(
+    {
+        "a": rng.random(ROWS),
+        "b": rng.random(ROWS),
+        "shop": pd.Categorical(rng.choice(list("pqr"), ROWS, p=[0.2, 0.6, 0.2])),
+    }
+)
+y = 3 * X.b + (X.shop == "r") + 0.1 * rng.normal(size=ROWS)
+NUMBERS = X[["a", "b"]].to_numpy()
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return LocalLinearForestRegressor(honest=True, **SETTINGS).fit(X, y)
+
+
+def band(ax, grid):
+    x, height = ax.collections[-1].get_paths()[0].vertices.T
+    return [(height[x == point].min(), height[x == point].max()) for point in grid]
+
+
+@pytest.mark.parametrize(("table", "feature"), [(X, "b"), (X, 1), (pl.from_pandas(X), "b")])
+def test_fit_along_a_number_holds_the_rest_at_typical_values(model, table, feature):
+    _, ax = plt.subplots()
+    assert plot.fit_along(model, table, feature, y, level=0.8, ax=ax) is ax
+    grid, fit = ax.lines[0].get_data()
+    queries = pd.DataFrame({"a": X.a.median(), "b": grid, "shop": "q"})
+    assert (grid[0], grid[-1], ax.get_xlabel()) == (X.b.min(), X.b.max(), "b")
+    assert_allclose(fit, model.predict(queries))
+    assert_allclose(band(ax, grid), model.confidence_interval(queries, 0.8))
+
+
+def test_fit_along_a_category_at_a_given_row(model):
+    ax = plot.fit_along(model, X, "shop", at=X[:1])
+    assert [label.get_text() for label in ax.get_xticklabels()] == list("pqr")
+    assert_allclose(ax.lines[0].get_ydata(), model.predict(X.iloc[[0] * 3].assign(shop=[*"pqr"])))
+
+
+def test_a_forest_that_is_not_honest_shows_its_prediction_interval():
+    model = RandomForestRegressor(**SETTINGS).fit(NUMBERS, y)
+    ax = plot.fit_along(model, NUMBERS, 1)
+    grid = ax.lines[0].get_xdata()
+    queries = np.column_stack([np.full_like(grid, X.a.median()), grid])
+    assert_allclose(band(ax, grid), model.prediction_interval(queries, 0.95))
+    assert "95% prediction interval" in ax.get_legend_handles_labels()[1]
+
+
+def test_a_causal_forest_shows_its_effect():
+    treatment = np.arange(ROWS) % 2
+    model = LocalLinearCausalForest(**SETTINGS).fit(X, y + 5 * treatment, treatment)
+    ax = plot.fit_along(model, X, "a")
+    assert_allclose(ax.lines[0].get_ydata(), 5, atol=0.5)
+    assert "effect" in ax.get_ylabel()
+
+
+def test_slopes_are_averaged_by_level(model):
+    slopes = pd.Series(model.predict_slopes(X)[:, 1])
+    ax = plot.slopes_along(model, X, "b", along="shop")
+    assert_allclose(ax.lines[0].get_ydata(), slopes.groupby(X.shop, observed=True).mean())
+    assert_allclose(plot.slopes_along(model, X, "b").lines[0].get_ydata().mean(), 3, rtol=0.1)
+
+
+def test_neighbours_have_areas_in_proportion_to_their_weights(model):
+    discs = plot.neighbours(model, X, X[5:6], ("a", "b")).collections[-1]
+    centre = np.average(discs.get_offsets(), axis=0, weights=discs.get_sizes())
+    assert_allclose(centre, (model.forest_weights(X[5:6]) @ NUMBERS)[0])
+
+
+def test_the_tuning_curve_shows_every_trial_and_the_choice(model):
+    *curves, chosen = plot.tuning_curve(model).lines
+    errors = np.concatenate([curve.get_ydata() for curve in curves])
+    assert_allclose(np.sort(errors), np.sort(model.tuning_results_["error"]))
+    assert chosen.get_xdata()[0] == model.ridge_
+
+
+def test_mistakes_are_named(model):
+    classifier = RandomForestClassifier(**SETTINGS).fit(X, y > 2)
+    for message, call in {
+        "not one of X's 3 columns": lambda: plot.fit_along(model, X, "c"),
+        "needs a regressor": lambda: plot.fit_along(classifier, X, "a"),
+        "not among linear_features_": lambda: plot.slopes_along(model, X, "shop"),
+        "has no slopes": lambda: plot.slopes_along(classifier, X, "a"),
+        "table of one row": lambda: plot.neighbours(model, X, X[:2]),
+        "301 training rows": lambda: plot.neighbours(model, X[:9], X[:1]),
+        "does not tune": lambda: plot.tuning_curve(classifier),
+    }.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
