@@ -1,9 +1,10 @@
-"""The saved-model file: a NumPy .npz of plain arrays, with one JSON document that ties them together.
+"""The saved-model file: a NumPy .npz of plain arrays, tied together by one JSON document.
 
 The document has "format", "estimator", "parameters", "attributes" and "fitted". In it, lists and
 scalars stand for themselves, and anything else is one of::
 
-    {"array": entry}   {"objects": [...]}   {"dict": [[key, value], ...]}   {"type": name, "parts": {...}}
+    {"array": entry}   {"objects": [...]}   {"dict": [[key, value], ...]}
+    {"type": name, "parts": {...}}
 
 A type is one of `_TYPES`, and its parts are its fields. Renaming either changes the format: raise
 FORMAT then, and migrate older documents in `read_archive`. Nothing in a file is ever run.
@@ -31,8 +32,10 @@ FORMAT = 1
 
 _TYPES = {
     kind.__name__: kind
-    for kind in (Fitted, Ranker, Schema, Forest, Trees, Seeds, Sampling)
-    + (LocalModel, EffectModel, Features, LocalData, Penalty)
+    for kind in (
+        *(Fitted, Ranker, Schema, Forest, Trees, Seeds, Sampling),
+        *(LocalModel, EffectModel, Features, LocalData, Penalty),
+    )
 }
 
 

@@ -18,7 +18,7 @@ from gpuforest.archive import write_archive
 from gpuforest.backends import get_backend
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.table import column_names, on_device, open_table, read_queries
+from gpuforest.data.table import check_limits, column_names, on_device, open_table, read_queries
 from gpuforest.fitted import Fitted, map_arrays
 from gpuforest.forest.growing import SMALLER_FOREST
 from gpuforest.forest.model import Batch, Queries
@@ -42,7 +42,8 @@ def warn_of_gaps(values: Array, what: str) -> Array:
     """Pass results on, with one warning if the trees were too few to give them for some rows."""
     if count := int((values != values).reshape(len(values), -1).any(axis=1).sum()):
         message = (
-            f"{count} of {len(values)} rows have no {what}, and get NaN. More trees would help."
+            f"{count} of {len(values)} rows have no {what}, and get NaN. "
+            "More trees, or fewer rows in each, would help."
         )
         warnings.warn(message, UserWarning, stacklevel=3)
     return values
@@ -69,7 +70,9 @@ class BaseForest(BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()`` unchanged, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if value is not self})
+        for name, value in arguments.items():
+            if value is not self:
+                setattr(self, name, value)
 
     def fit(
         self,
@@ -109,6 +112,7 @@ class BaseForest(BaseEstimator):
         draft, runtime = type(self)(**parameters), self._runtime(self.device)
         with runtime.backend.activate():
             table = open_table(X, runtime.backend)
+            check_limits(*table.shape)
             validate_data(draft, X if column_names(table) else table, y, skip_check_array=True)
             least = self.n_estimators * (24 + 8 * table.shape[1])
             refuse_beyond(
@@ -153,7 +157,8 @@ class BaseForest(BaseEstimator):
             moved = [name for name, expected in zip(names, known, strict=True) if name != expected]
             raise ValueError(
                 "The feature names should match those that were passed during fit.\n"
-                f"Feature names must be in the same order as they were in fit.\nOut of place: {moved}"
+                "Feature names must be in the same order as they were in fit.\n"
+                f"Out of place: {moved}"
             )
         validate_data(self, X if names else table, reset=False, skip_check_array=True)
 
@@ -245,7 +250,7 @@ class BaseForest(BaseEstimator):
         backend = get_backend(device)
         with backend.activate():
             self._fitted = map_arrays(
-                fitted, lambda array: backend.asarray(np.require(array, None, "WE"))
+                fitted, lambda array: backend.asarray(np.require(array, None, ["W", "E"]))
             )
         self.device_ = backend.name
 

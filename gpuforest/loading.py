@@ -37,6 +37,6 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
                 require([len(attributes["classes_"])] == fitted.output_shape, "classes")
         except Exception as error:
             raise ValueError(f"{path} cannot be opened as a gpuforest model: {error}.") from error
-    vars(model).update(attributes, device=device)
+    model.__dict__.update(attributes, device=device)
     model._adopt(fitted, device)
     return model

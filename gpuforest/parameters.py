@@ -44,7 +44,7 @@ _COLUMNS: _Check = (
     lambda value: np.iterable(value) and not isinstance(value, str),
 )
 
-# `device` and `random_state` are checked where they are used.
+# `device` is checked where it is used.
 _ALLOWED: dict[str, list[_Check]] = {
     "n_estimators": [_whole(1)],
     "max_features": [_whole(1), _SHARE, *_one_of("sqrt", "log2", None)],
@@ -73,6 +73,11 @@ _ALLOWED: dict[str, list[_Check]] = {
         *_one_of(None),
     ],
     "max_memory": [_real("a number of bytes", lambda value: 1 <= value < math.inf), *_one_of(None)],
+    "random_state": [
+        ("an integer in [0, 2**32)", lambda value: _is_whole(value) and 0 <= value < 2**32),
+        ("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
+        *_one_of(None),
+    ],
     "verbose": [_FLAG, _whole(0), *_one_of("auto")],
 }
 

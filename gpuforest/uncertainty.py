@@ -38,7 +38,7 @@ class StandardErrors(BaseForest):
         return self._with_errors(X, out_of_bag=False) if return_std else self._estimate(X)
 
     def confidence_interval(self, X: Any = None, level: float = 0.95) -> Array:
-        """Bounds (m, 2) for what `predict` estimates. X=None means the training rows, out of bag."""
+        """Bounds (m, 2) for what `predict` estimates. None means the training rows, out of bag."""
         _check_level(level)
         estimates, errors = self._with_errors(X, out_of_bag=True)
         bounds = estimates[..., None].repeat(2, axis=-1)

@@ -1,27 +1,36 @@
 """What comes with each row: targets, case weights and groups."""
 
+import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, column_or_1d
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.ranks import MAX_MAGNITUDE
-from gpuforest.data.table import on_device
+from gpuforest.data.table import detached, on_device
 
 
-def _check_length(array: Array, rows: int, name: str) -> None:
+def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
+    if array.shape[1:] == (1,) and not several:
+        message = f"A column-vector {name} was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        array = array[:, 0]
+    if array.ndim not in (1, 1 + several):
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {array.shape}.")
     if len(array) != rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {rows} rows and {name} has {len(array)}."
         )
+    return array
 
 
 def _unwrap(values: Any, name: str) -> Any:
     if np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains masked values.")
-    return values.detach() if hasattr(values, "detach") else values
+    return detached(values)
 
 
 def read_numbers(
@@ -30,12 +39,11 @@ def read_numbers(
     """A finite float64 copy on the device: (rows,), or also (rows, k) if `several`."""
     values = _unwrap(values, name)
     if not on_device(values):
-        values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
-        values = values if several else column_or_1d(values, warn=True)
-    values = backend.asarray(values).astype(np.float64)
-    if values.ndim not in (1, 1 + several):
-        raise ValueError(f"{name} cannot have the shape {values.shape}.")
-    _check_length(values, rows, name)
+        try:
+            values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold numbers, one for each row. {error}") from error
+    values = _shaped(backend.asarray(values).astype(np.float64), rows, name, several)
     if values.size > rows * MAX_CHANNELS:
         raise ValueError(f"{name} has {values.shape[1]} columns; the limit is {MAX_CHANNELS}.")
     if not (abs(values) <= MAX_MAGNITUDE).all():
@@ -52,22 +60,18 @@ def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarr
         values = backend.to_host(backend.asarray(values))
     try:
         values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
-        values = column_or_1d(values, warn=True)
-        if values.dtype == object and len({isinstance(value, str) for value in set(values)}) > 1:
-            raise TypeError
+        if values.dtype == object:
+            sorted(set(values.flat))
     except TypeError as error:
         raise ValueError(f"{name} contains missing values, or mixes text with numbers.") from error
-    _check_length(values, rows, name)
-    return values
+    return _shaped(values, rows, name)
 
 
 def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
     if values is None:
         return None
     values = np.full(rows, values) if np.isscalar(values) else values
-    weights = read_numbers(backend, values, rows, "sample_weight", several=True)
-    if weights.ndim != 1:
-        raise ValueError(f"sample_weight must be 1D, but has the shape {weights.shape}.")
+    weights = read_numbers(backend, values, rows, "sample_weight")
     if (weights < 0).any():
         raise ValueError("sample_weight contains negative values.")
     return weights
@@ -76,7 +80,7 @@ def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
 def number_units(
     backend: Backend, groups: Any, kept: np.ndarray | None, rows: int
 ) -> tuple[np.ndarray, int]:
-    """`Sampling.units` and their count. Groups are numbered as they appear, whatever their names."""
+    """`Sampling.units` and their count. Groups are numbered as they appear, not by name."""
     if groups is None and kept is None:
         return np.empty(0, np.int32), rows
     kept = np.arange(rows) if kept is None else kept
