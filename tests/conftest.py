@@ -3,6 +3,13 @@ import pytest
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs kernels, on the GPU or else in the host harness")
+    config.addinivalue_line("markers", "large: needs gigabytes, and runs only with -m large")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "large" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("large")])
+        items[:] = [item for item in items if not item.get_closest_marker("large")]
 
 
 def has_gpu():

@@ -1,0 +1,119 @@
+"""The method as dense NumPy, one query at a time. It shares no code with the package.
+
+From a fitted model it takes only the leaves that `apply` reports and the keys of its trees.
+`shares` (m, trees, n) is each training row's part of the query's leaf, all 0 if the tree does not
+count.
+"""
+
+import numpy as np
+from scipy.special import erfcx
+
+
+def mix(key, value):
+    x = (key ^ value * 0x9E3779B9) % 2**32
+    x = (x ^ x >> 16) * 0x7FEB352D % 2**32
+    x = (x ^ x >> 15) * 0x846CA68B % 2**32
+    return x ^ x >> 16
+
+
+def permutation(key, size):
+    bits = size.bit_length() // 2
+    highs = -(-size // 2**bits)
+    index, pending = np.arange(size, dtype=np.uint64), np.ones(size, bool)
+    while pending.any():
+        high, low = divmod(index, 2**bits)
+        for step in 0, 2, 4:
+            low ^= mix(key + step, high) % 2**bits
+            high = (high + (mix(key + step + 1, low) * highs >> 32)) % highs
+        index = np.where(pending, high * 2**bits + low, index)
+        pending = index >= size
+    return ((index + (mix(key, 2**32 - 1) * size >> 32)) % size).astype(int)
+
+
+def draws(model):
+    """How often each row is drawn (trees, n), to choose splits and to fill leaves."""
+    forest = model._on_host(model._fitted).forest
+    units, n_units, bag, limits, choosers = forest.sampling
+    units = units if units.size else np.arange(n_units)
+    places = []
+    for bag_key, sample_key, _ in forest.seeds.keys.tolist():
+        place = permutation(bag_key, n_units) if bag else np.arange(n_units)
+        within = np.append(permutation(sample_key, bag or n_units), np.full(n_units, n_units))
+        places.append(np.where(units >= 0, within[place][units], n_units))
+    places = np.array(places)
+    drawn = (places[:, :, None] < limits).sum(axis=2)
+    return (drawn * (places < choosers), drawn * (places >= choosers)) if choosers else (drawn,) * 2
+
+
+def leaf_shares(model, X, queries=None):
+    """`queries=None` means the training rows, out of bag."""
+    choosing, filling = draws(model)
+    homes = model.apply(X)
+    landings = homes if queries is None else model.apply(queries)
+    counts = (landings[:, :, None] == homes.T) * filling
+    shares = counts / counts.sum(axis=2, keepdims=True)
+    return shares * (choosing + filling == 0).T[:, :, None] if queries is None else shares
+
+
+def forest_weights(shares, w):
+    a = shares.sum(axis=1) * w
+    return a / a.sum(axis=1, keepdims=True)
+
+
+def standard_error(psi):
+    """From the mean influence in each tree, NaN where the tree does not count."""
+    pairs = psi.reshape(-1, 2)
+    pairs = pairs[~np.isnan(pairs).any(axis=1)]
+    pairs = pairs - pairs.mean()
+    between, noise = np.mean(pairs.mean(axis=1) ** 2), np.mean((np.diff(pairs) / 2) ** 2)
+    delta, s = between - noise, max(between, noise) * np.sqrt(2 / len(pairs))
+    return np.sqrt(delta + s * np.sqrt(2 / np.pi) / erfcx(-delta / (s * np.sqrt(2)))) if s else 0.0
+
+
+def local_fits(shares, w, X, y, queries, ridges=0.0, relative=True, t=None, errors=False):
+    """Coefficients (m, columns) on (1, x) or (1, x, t, t x), and optionally their standard errors.
+
+    `ridges` has one entry for each column after the first. Features missing in a query get NaN.
+    """
+    filled = np.where(np.isnan(X), np.nanmean(X[w > 0], axis=0), X)
+    thetas, stds = np.full((2, len(queries), (1 + X.shape[1]) * (1 if t is None else 2)), np.nan)
+    for i, (a, query) in enumerate(zip(forest_weights(shares, w), queries, strict=True)):
+        D = np.c_[np.ones(len(X)), filled - query]
+        D = D if t is None else np.c_[D, t[:, None] * D]
+        known = ~np.isnan(D[0])
+        k, D = np.r_[0, np.broadcast_to(ridges, len(known) - 1)][known], D[:, known]
+        M = D.T @ (a[:, None] * D)
+        inverse = np.linalg.inv(M + np.diag(k * np.diag(M) if relative else k))
+        thetas[i, known] = theta = inverse @ D.T @ (a * y)
+        if errors:
+            counted = shares[i].any(axis=1)
+            e = (D @ inverse).T * (y - D @ theta) * w / (shares[i, counted].mean(axis=0) @ w)
+            stds[i, known] = list(map(standard_error, np.where(counted, e @ shares[i].T, np.nan)))
+    return (thetas, stds) if errors else thetas
+
+
+def quantiles(A, A_oob, residuals, w, levels, slack):
+    """What to add to the prediction (m, levels), with `slack` added to each calibrated level."""
+    ranks = (A_oob * (residuals < residuals[:, None])).sum(axis=1)
+    levels = np.quantile(ranks[w > 0], levels, weights=w[w > 0], method="inverted_cdf")
+    levels = np.clip(levels + slack, 1e-12, 1)
+    return np.array([np.quantile(residuals, levels, weights=a, method="inverted_cdf") for a in A])
+
+
+def gain(labels, w, left):
+    def term(rows):
+        return ((w[rows] @ labels[rows]) ** 2).sum() / w[rows].sum()
+
+    return term(left) + term(~left) - term(left | ~left)
+
+
+def best_gain(X, labels, w, min_leaf):
+    """Over every cut of every column, with the missing rows on either side."""
+    lefts = [
+        (x <= cut) | (np.isnan(x) & missing_left)
+        for x in X.T
+        for cut in [-np.inf, *x]
+        for missing_left in (False, True)
+    ]
+    allowed = [left for left in lefts if min_leaf <= left.sum() <= len(X) - min_leaf]
+    return max([0.0] + [gain(labels, w, left) for left in allowed])
