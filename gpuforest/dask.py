@@ -230,7 +230,7 @@ def _predict_block(
 def _worker_model(contents: tuple[type[BaseForest], dict[str, Any]]) -> BaseForest:
     kind, state = contents
     model = kind.__new__(kind)
-    vars(model).update(state)
+    model.__dict__ = dict(state)
     model._adopt(model._fitted, model.device)  # unpickling would let "cuda" fall back
     model.n_jobs, model.verbose = get_worker().state.nthreads, False
     model.max_memory = model.max_memory or _scratch_bytes(get_backend(model.device_))
