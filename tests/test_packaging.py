@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 def test_a_wheel_holds_every_module_the_kernels_and_py_typed(tmp_path):
     source = tmp_path / "source"  # a copy, because setuptools builds in place
     for folder in ("gpuforest", "kernels"):
-        junk = shutil.ignore_patterns("__pycache__", "kernels")
+        junk = shutil.ignore_patterns("__pycache__", ".*", "kernels")
         shutil.copytree(ROOT / folder, source / folder, ignore=junk)
     expected = {
         "gpuforest/" + path.relative_to(source).as_posix().removeprefix("gpuforest/")

@@ -17,7 +17,8 @@ Column: TypeAlias = np.ndarray | list[Level | None]
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 
 
-def read_series(series: nw.Series[Any], label: str, categorical: bool) -> Column:
+def read_series(series: Any, label: str, categorical: bool) -> Column:
+    """`series` is a narwhals series."""
     dtype = series.dtype
     if (dtype.is_numeric() or dtype == nw.Boolean) and not categorical:
         return series.cast(nw.Float64).to_numpy()

@@ -3,6 +3,7 @@ number. A plain numeric array passes through without a copy.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,34 +114,25 @@ def read_training(
     width = table.shape[1]
     schema = Schema(column_names(table), [None] * width)
     by_dtype = isinstance(categorical, str) and categorical == "from_dtype"
-    declared = (
-        []
-        if by_dtype or categorical is None
-        else schema.positions(categorical, "categorical_features")
-    )
+    named = [] if by_dtype or categorical is None else categorical
+    declared = set(schema.positions(named, "categorical_features"))
     if not declared and (plain := _as_numbers(table)) is not None:
         return schema, plain
 
-    def learn(place: int) -> Column:
-        column = _column(table, place, schema.label(place), place in declared, backend)
+    def learn(place: int, column: Column) -> Column:
         if place in declared or (by_dtype and isinstance(column, list)):
             schema.levels[place] = find_levels(column, kept, schema.label(place))
         return column
 
-    return schema, _assemble(map(learn, range(width)), table.shape, schema)
+    columns = _columns(table, schema, declared, backend)
+    return schema, _assemble(map(learn, range(width), columns), table.shape, schema)
 
 
 def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
-    if (
-        all(levels is None for levels in schema.levels)
-        and (plain := _as_numbers(table)) is not None
-    ):
+    categorical = {place for place, levels in enumerate(schema.levels) if levels is not None}
+    if not categorical and (plain := _as_numbers(table)) is not None:
         return plain
-    columns = (
-        _column(table, place, schema.label(place), levels is not None, backend)
-        for place, levels in enumerate(schema.levels)
-    )
-    return _assemble(columns, table.shape, schema)
+    return _assemble(_columns(table, schema, categorical, backend), table.shape, schema)
 
 
 def _as_numbers(table: Any) -> Array | None:
@@ -153,14 +145,18 @@ def _as_numbers(table: Any) -> Array | None:
     return None
 
 
-def _column(table: Any, place: int, label: str, categorical: bool, backend: Backend) -> Column:
-    column = table[:, place]
+def _columns(
+    table: Any, schema: Schema, categorical: set[int], backend: Backend
+) -> Iterator[Column]:
     if isinstance(table, nw.DataFrame):
-        return read_series(column, label, categorical)
-    return read_array(backend.to_host(column) if on_device(table) else column, label, categorical)
+        for place, series in enumerate(table.iter_columns()):
+            yield read_series(series, schema.label(place), place in categorical)
+    else:
+        for place, array in enumerate((backend.to_host(table) if on_device(table) else table).T):
+            yield read_array(array, schema.label(place), place in categorical)
 
 
-def _assemble(columns: Any, shape: tuple[int, int], schema: Schema) -> np.ndarray:
+def _assemble(columns: Iterator[Column], shape: tuple[int, int], schema: Schema) -> np.ndarray:
     matrix = np.empty(shape, order="F")
     for place, column in enumerate(columns):
         levels, label = schema.levels[place], schema.label(place)

@@ -59,6 +59,7 @@ def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarr
     if on_device(values):
         values = backend.to_host(backend.asarray(values))
     try:
+        values = np.asarray(values)  # or check_array would round pandas' nullable integers
         values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
         if values.dtype == object:
             sorted(set(values.flat))

@@ -182,8 +182,9 @@ def test_columns_are_chosen_by_name_position_or_mask():
 
 def test_group_names_do_not_matter():
     groups = np.arange(120) // 3
-    first, second = (untuned(4).fit(X, Y, groups=g) for g in (groups, [f"{-g}" for g in groups]))
-    np.testing.assert_array_equal(first.predict(X), second.predict(X))
+    expected = untuned(4).fit(X, Y, groups=groups).predict(X)
+    for names in ([f"{-g}" for g in groups], pd.Series(groups + 2**60, dtype="Int64")):
+        np.testing.assert_array_equal(untuned(4).fit(X, Y, groups=names).predict(X), expected)
 
 
 @every_kind
@@ -206,6 +207,14 @@ def test_pandas_and_polars_agree_in_every_method(kind):
         for table in (frame, pl.from_pandas(frame))
     )
     assert_same(second, first)
+
+
+def test_categories_on_the_device(cuda):
+    import cupy
+
+    table, settings = np.c_[X[:, 0], CODES], {"categorical_features": [1], "device": "cuda"}
+    actual = predictions(cupy.asarray(table), **settings)
+    np.testing.assert_array_equal(actual.get(), predictions(table, **settings))
 
 
 @pytest.mark.parametrize("kind", ["classifier", "local"])
