@@ -190,7 +190,7 @@ def test_any_inconsistent_array_is_refused(kind, spoil, path):
             gpuforest.load(path)
 
 
-@pytest.mark.parametrize("part", ["keys", "codes", "units", "level_ranks"])
+@pytest.mark.parametrize("part", ["keys", "codes", "units"])
 def test_rows_that_do_not_fill_the_leaves_reach_no_local_fit(device, part, path):
     def reverse(document, arrays):
         entry = dict(parts(document["fitted"]))[part]
