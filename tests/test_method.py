@@ -112,12 +112,14 @@ def test_local_linear_forest(device, case, penalty, honest, route, rule):
     ("penalty", "route", "columns", "binary"),
     [
         ("moment", "rows", [0, 1, 2], True),
-        ("identity", "summaries", [1], False),
+        ("identity", "summaries", [1, 2], False),
         ("adaptive", "rows", [0, 1], False),
         ("moment", "rows", [], True),
     ],
 )
-def test_causal_forest(device, case, penalty, route, columns, binary):
+def test_causal_forest(device, case, penalty, route, columns, binary, monkeypatch):
+    if route == "summaries":  # too few rows fill a causal tree here for the real threshold
+        monkeypatch.setattr("gpuforest.local.model.summary_size", lambda data: 10)
     rng, X, w = np.random.default_rng(2), case.X, case.w
     propensity, outcome_mean = rng.uniform(0.4, 0.6, len(X)), rng.normal(0, 0.1, len(X))
     treatment = rng.random(len(X)) < propensity if binary else rng.normal(propensity)

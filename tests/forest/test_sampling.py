@@ -117,7 +117,8 @@ def test_near_copies_in_a_group_do_not_flatter_the_out_of_bag_score(kind):
 
 @every_kind
 def test_a_row_that_is_never_out_of_bag_gets_nan_and_one_warning(kind):
-    model = fit(make(kind, 4), *smooth(400))
+    # Large leaves hold both treatments, so that an effect lacks nothing but trees.
+    model = fit(make(kind, 4, min_samples_leaf=30), *smooth(400))
     never = sum(reference.draws(model)).all(axis=0)
     with pytest.warns(UserWarning, match="of 400 rows have no out-of-bag") as caught:
         unknown = np.isnan(model.predict_oob().astype(float))
