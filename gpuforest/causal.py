@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest.backends.layout import Array, Labels, LocalData
+from gpuforest.backends.layout import Array, Labels, LocalData, Training
 from gpuforest.backends.runtime import Runtime
+from gpuforest.base import as_shares
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import open_table
 from gpuforest.data.vectors import read_numbers, read_weights
@@ -18,7 +19,9 @@ from gpuforest.local.ridge import Penalty
 from gpuforest.local_forest import LocalForest
 from gpuforest.local_linear import LocalLinearForestRegressor
 
-_LEAF_SIZES = (1, 2, 5, 15)
+# Effects are harder to split on than means, so three quarters of a tree's rows choose its splits.
+# Against a half, that lowers the error and lifts the coverage of 95% intervals by about a tenth.
+_CHOOSING, _LEAF = 0.75, 5
 # The treatment's variance given x, over the most that it could be: for a binary treatment, that at
 # a propensity of 0.05 draws a warning, and scores never divide by less than that at 0.01.
 _POOR_OVERLAP, _LEAST_OVERLAP = 4 * 0.05 * 0.95, 4 * 0.01 * 0.99
@@ -54,7 +57,7 @@ class LocalLinearCausalForest(LocalForest):
 
     Parameters are those of `LocalLinearForestRegressor`, without `split_rule` and `honest`.
     `min_samples_leaf` counts the rows on each side of a node's mean treatment, and
-    ``linear_features=[]`` gives the plain causal forest.
+    "auto" is 5. ``linear_features=[]`` gives the plain causal forest.
 
     Attributes
     ----------
@@ -154,18 +157,20 @@ class LocalLinearCausalForest(LocalForest):
                 stacklevel=4,
             )
 
-        _, gains, (explained, _, _) = self._fit_forest(
+        _, gains, strengths = self._fit_forest(
             runtime,
             data,
             seed,
             xp.stack([y, t], axis=1),
             split_rules={"effect": Labels.EFFECTS},
-            leaf_sizes=_LEAF_SIZES,
-            honest=True,
+            leaf_sizes=(_LEAF,),
+            choosing=_CHOOSING,
         )
         # A label is t² times the effect's error, and an interaction explains t times it.
         columns = to_host(self._fitted.models[0].features.columns)
-        self._set_importances(gains, columns, explained[len(columns) + 1 :] * float((t**2).mean()))
+        self._set_importances(
+            gains, columns, strengths.explained[len(columns) + 1 :] * float((t**2).mean())
+        )
 
         queries = self._fitted.forest.out_of_bag(runtime)
         effects = runtime.stack(self._estimates(runtime, queries), queries.size)[:, 0]
@@ -210,7 +215,7 @@ class LocalLinearCausalForest(LocalForest):
         data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         y, t = data.mask(runtime, y), data.mask(runtime, t)
         if t.min() == t.max():
-            raise ValueError("The treatment never varies, so it has no effect to estimate.")
+            raise ValueError(f"The treatment never varies among the n_samples={data.n_kept} rows.")
         if outcome_mean is None:
             outcome_mean = self._expected(runtime, data, seed + 1, y, linear=True)
         if propensity is None:
@@ -230,19 +235,17 @@ class LocalLinearCausalForest(LocalForest):
         return runtime.xp.where(runtime.xp.isnan(expected), target.mean(), expected)
 
     def _local_model(
-        self,
-        runtime: Runtime,
-        data: Dataset,
-        features: Features,
-        values: Array,
-        targets: Array,
-        rows: Array,
+        self, runtime: Runtime, features: Features, values: Array, training: Training, rows: Array
     ) -> LocalModel:
-        design = EffectModel.design(runtime, features, values, targets[:, 1])
+        y, t = training.targets.T
+        design = EffectModel.design(runtime, features, values, t)
         unset = Penalty(0.0, runtime.xp.ones(design.shape[1]), relative=True)
-        return EffectModel(
-            features, LocalData(design, targets[:, 0].copy(), data.weights), 0.0, unset
-        )
+        return EffectModel(features, LocalData(design, y.copy(), training.weights), 0.0, unset)
+
+    def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
+        """Slopes of an effect are mostly noise; the columns that trees split on are the likely ones."""
+        own = as_shares(gains[columns]) ** 2 if gains[columns].any() else np.ones(len(columns))
+        return np.concatenate([own, [0.0], own])
 
     def average_treatment_effect(self, subset: ArrayLike | None = None) -> AverageEffect:
         """The average effect over the training rows, as ``(estimate, std_error)``.

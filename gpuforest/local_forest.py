@@ -18,12 +18,25 @@ from gpuforest.forest.model import Queries
 from gpuforest.local.features import Features, for_splitting, forward_gains, read_features
 from gpuforest.local.model import LocalModel
 from gpuforest.local.search import search, tuning_rows
-from gpuforest.local.tuning import RIDGES, Tuner, tame
+from gpuforest.local.tuning import Strengths, Tuner, tame
 from gpuforest.parameters import make_rules, sample_size
 from gpuforest.uncertainty import StandardErrors
 
 _NARROW, _SCREENED = 40, 32
 _SCREENING_CELLS = 2**22
+
+
+def _by_rule(
+    runtime: Runtime, plain: Plan, split_rules: dict[str, Labels], features: Features, values: Array
+) -> dict[str, Plan]:
+    plans = {}
+    for name, labels in split_rules.items():
+        if labels == Labels.RESIDUALS and len(features.columns):
+            training = plain.training._replace(linear=for_splitting(runtime, features, values))
+            plans[name] = with_rules(replace(plain, training=training), labels=int(labels))
+        elif not plans:  # with nothing to regress on, residual splits are the plain ones
+            plans[name] = plain
+    return plans
 
 
 class LocalForest(StandardErrors):
@@ -39,16 +52,14 @@ class LocalForest(StandardErrors):
     _tunable: ClassVar[tuple[str, ...]] = ("min_samples_leaf",)
 
     def _local_model(
-        self,
-        runtime: Runtime,
-        data: Dataset,
-        features: Features,
-        values: Array,
-        targets: Array,
-        rows: Array,
+        self, runtime: Runtime, features: Features, values: Array, training: Training, rows: Array
     ) -> LocalModel:
-        """The model for these targets, with any penalty. `rows` are a sample to take statistics on."""
+        """The model for these targets and weights, with any penalty. `rows` are a sample of them."""
         raise NotImplementedError
+
+    def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
+        """What the splits add to the evidence for each slope, as a factor."""
+        return 1.0
 
     def _fit_forest(
         self,
@@ -59,65 +70,43 @@ class LocalForest(StandardErrors):
         *,
         split_rules: dict[str, Labels],
         leaf_sizes: tuple[int, ...],
-        honest: bool,
-    ) -> tuple[str, np.ndarray, np.ndarray]:
-        """Settle every "auto" and set `_fitted`. Return the split rule, the gains of the splits by
-        column, and `Tuner.strengths`. Of `split_rules`, the last wins ties.
+        choosing: float | None,
+    ) -> tuple[str, np.ndarray, Strengths]:
+        """Settle every "auto" and set `_fitted`. Return the rule, and what splits and slopes gain.
+
+        Of `split_rules`, the last wins ties. `choosing` is the share of an honest tree's rows that
+        chooses its splits, or None for trees that are not honest.
         """
-        n_rows = len(data.codes)
-        size = sample_size(self.max_samples or 0.5, data.n_units)
-        draws = (sampling.little_bags if honest else sampling.subsample)(runtime, data, size)
-        # Tuning needs rows that are out of bag.
-        scarce = size > 0.75 * data.n_units
-        pilot_draws = (
-            sampling.subsample(runtime, data, max(1, data.n_units * 3 // 4)) if scarce else draws
-        )
+        draws, pilot_draws = self._samplings(runtime, data, choosing)
+        count = tuning_rows(data.n_kept)
         rows = sampling.some_rows(
-            runtime, data.units, n_rows, tuning_rows(data.n_kept), [seed, sampling.TUNING_ROWS]
+            runtime, data.units, len(data.codes), count, [seed, sampling.TUNING_ROWS]
         )
         tamed = targets.copy()
-        tamed[:, 0] = tame(runtime, targets[:, 0], rows)
+        tamed[:, 0], tamed_weights = tame(runtime, targets[:, 0], data.weights, rows)
 
         plain = self._plan(runtime, data, pilot_draws, next(iter(split_rules.values())), tamed)
         columns = self._linear_columns(runtime, data, plain, rows, seed)
         features, values = read_features(runtime, data, columns, rows)
-        plans = {}
-        for name, labels in split_rules.items():
-            if labels != Labels.RESIDUALS:
-                plans[name] = with_rules(plain, labels=int(labels))
-            elif columns:
-                training = plain.training._replace(linear=for_splitting(runtime, features, values))
-                plans[name] = with_rules(replace(plain, training=training), labels=int(labels))
-            elif not plans:  # with nothing to regress on, residuals are y itself
-                plans[name] = with_rules(plain, labels=int(Labels.VALUES))
-
+        plans = _by_rule(runtime, plain, split_rules, features, values)
         ridge = None if isinstance(self.ridge, str) else float(self.ridge)
-        tuner = Tuner(
-            runtime,
-            self._local_model(runtime, data, features, values, tamed, rows),
-            rows,
-            self.penalty,
-            ridge,
+        judged = self._local_model(
+            runtime, features, values, plain.training._replace(weights=tamed_weights), rows
         )
+        tuner = Tuner(runtime, judged, rows, self.penalty, ridge)
         sizes = leaf_sizes if self.min_samples_leaf == "auto" else (plain.rules.min_samples_leaf,)
         rule, leaf = search(tuner, plans, sizes, seed, self.n_estimators)
 
-        pilot = with_rules(plans[rule], min_samples_leaf=leaf)
-        del plans, plain
+        pilot = with_rules(plans.pop(rule), min_samples_leaf=leaf)
+        plans.clear()
         plan = replace(pilot, sampling=draws, training=pilot.training._replace(targets=targets))
         keys = sampling.tree_keys(seed, sampling.FOREST, self.n_estimators)
         forest, gains = grow_forest(runtime, plan, keys)
-        reader = tuner.forest_reader(
-            grow_forest(runtime, pilot, keys[:128])[0] if scarce else forest
-        )
-        strengths = tuner.strengths(reader, 1024)
-        penalty, *others = penalties = tuner.penalties(tuner.shape(strengths), RIDGES)
-        if others:
-            errors = tuner.errors(reader, penalties)
-            tuner.record("final", rule, leaf, penalties, errors)
-            penalty = penalties[tuner.best(errors)]
+        gains = gains.mean(axis=0)
+        out_of_bag = forest if pilot_draws is draws else grow_forest(runtime, pilot, keys[:128])[0]
+        penalty, strengths = tuner.settle(out_of_bag, self._relevance(gains, columns), rule, leaf)
 
-        model = self._local_model(runtime, data, features, values, targets, rows)
+        model = self._local_model(runtime, features, values, plan.training, rows)
         model.penalty, model.light_slopes = penalty, ridge is None
         self._fitted = Fitted(data.ranker, forest, [model], data.weights, [])
         self.ridge_, self.min_samples_leaf_ = penalty.ridge, leaf
@@ -129,7 +118,19 @@ class LocalForest(StandardErrors):
             "linear_features": list(self.linear_features_),
         }
         self.tuning_results_ = tuner.table()
-        return rule, gains.mean(axis=0), strengths
+        return rule, gains, strengths
+
+    def _samplings(
+        self, runtime: Runtime, data: Dataset, choosing: float | None
+    ) -> tuple[Sampling, Sampling]:
+        """The forest's, and one for tuning: the same, unless that leaves too few rows out of bag."""
+        size = sample_size(self.max_samples or 0.5, data.n_units)
+        if choosing is None:
+            draws = sampling.subsample(runtime, data, size)
+        else:
+            draws = sampling.little_bags(runtime, data, size, choosing)
+        most = max(1, data.n_units * 3 // 4)
+        return draws, draws if size <= most else sampling.subsample(runtime, data, most)
 
     def _set_importances(
         self, gains: np.ndarray, columns: np.ndarray, by_slopes: np.ndarray

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from gpuforest.backends.layout import Array, Labels, LocalData
+from gpuforest.backends.layout import Array, Labels, LocalData, Training
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.vectors import read_numbers, read_weights
@@ -107,14 +107,14 @@ class LocalLinearForestRegressor(RegressorMixin, LocalForest, Quantiles):
             for name, labels in _SPLIT_RULES.items()
             if self.split_rule in ("auto", name)
         }
-        self.split_rule_, gains, (explained, squared_slopes, _) = self._fit_forest(
+        self.split_rule_, gains, strengths = self._fit_forest(
             runtime,
             data,
             seed,
             data.mask(runtime, y[:, None]),
             split_rules=rules,
             leaf_sizes=(_HONEST_LEAF,) if self.honest else LEAF_SIZES,
-            honest=self.honest,
+            choosing=0.5 if self.honest else None,
         )
         self.best_params_["split_rule"] = self.split_rule_
 
@@ -122,24 +122,21 @@ class LocalLinearForestRegressor(RegressorMixin, LocalForest, Quantiles):
         if self.penalty == "adaptive" and self.ridge_ > 0:
             low, high = float(model.data.y.min()), float(model.data.y.max())
             model.bounds = low - _REACH * (high - low), high + _REACH * (high - low)
-        # Residual splits leave a feature's whole trend to the slopes; CART only what is left locally.
+        # Residual splits leave a feature's whole trend to the slopes, and CART only the local part.
+        explained = strengths.explained
         if self.split_rule_ == "residual":
-            explained = squared_slopes * runtime.backend.to_host(model.features.spreads) ** 2
+            explained = (
+                strengths.squared_slopes * runtime.backend.to_host(model.features.spreads) ** 2
+            )
         self._set_importances(gains, runtime.backend.to_host(model.features.columns), explained)
 
     def _local_model(
-        self,
-        runtime: Runtime,
-        data: Dataset,
-        features: Features,
-        values: Array,
-        targets: Array,
-        rows: Array,
+        self, runtime: Runtime, features: Features, values: Array, training: Training, rows: Array
     ) -> LocalModel:
-        y = targets.reshape(-1)
+        y = training.targets.reshape(-1)
         origin = float(np.median(runtime.backend.to_host(y[rows])))
         unset = Penalty(0.0, runtime.xp.ones(values.shape[1]), relative=True)
-        return LocalModel(features, LocalData(values, y, data.weights), origin, unset)
+        return LocalModel(features, LocalData(values, y, training.weights), origin, unset)
 
     def predict_slopes(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The local slope of y in each linear feature, in the table's own units.

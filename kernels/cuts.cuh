@@ -29,7 +29,7 @@ struct Staged {
 };
 
 DEVICE u32 label_of(const Survey& survey, double y, u32 weight, int channel) {
-    double centre = half_low(survey.extents[channel]) + half_high(survey.extents[channel]);
+    double centre = centre_of(survey.extents[channel]);
     return __double2int_rn(weight * ((y - centre) * survey.findings->label_scale));
 }
 

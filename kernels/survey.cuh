@@ -56,8 +56,13 @@ DEVICE u64 ordered(double value) {
 DEVICE double unordered(u64 key) {
     return __longlong_as_double(key >> 63 ? key ^ 1ull << 63 : ~key);
 }
-DEVICE double half_low(const Extent& extent) { return unordered(~extent.low_inverted) / 2; }
-DEVICE double half_high(const Extent& extent) { return unordered(extent.high) / 2; }
+DEVICE double low_of(const Extent& extent) { return unordered(~extent.low_inverted); }
+DEVICE double centre_of(const Extent& extent) {
+    return low_of(extent) / 2 + unordered(extent.high) / 2;
+}
+DEVICE double reach_of(const Extent& extent) {
+    return max(unordered(extent.high) - centre_of(extent), centre_of(extent) - low_of(extent));
+}
 
 DEVICE double target_of(const Training& training, u32 entry, int column) {
     return __ldg(table_row(training.targets + column, row_of(entry), training.targets_width));
@@ -132,11 +137,10 @@ DEVICE void measure_columns(const Growth& growth, const Survey& survey, int tree
 
 // One warp turns a node's ranges into its scales and its list of columns.
 DEVICE void plan(const Growth& growth, const Survey& survey, const Node& node) {
-    double reach = half_high(survey.extents[0]) - half_low(survey.extents[0]);
+    double reach = reach_of(survey.extents[0]);
     if (MULTI_OUTPUT) {
         for (int channel = lane(); channel < growth.rules.channels; channel += WARP)
-            reach =
-                max(reach, half_high(survey.extents[channel]) - half_low(survey.extents[channel]));
+            reach = max(reach, reach_of(survey.extents[channel]));
         reach = unordered(warp_max(ordered(reach)));
     }
     if (!(reach > 1e-290)) return;

@@ -5,18 +5,24 @@ Methods take valid input and may be called from several threads at once.
 
 Randomness comes from two functions of uint32, the same on both back ends::
 
-    mix(key, value):                        shuffle(key, index, size):   # permutes range(size)
-        x = key ^ value * 0x9E3779B9            bits = bit_length(size) // 2
-        x = (x ^ x >> 16) * 0x7FEB352D          highs = ceil(size / 2**bits)
-        x = (x ^ x >> 15) * 0x846CA68B          repeat:
-        return x ^ x >> 16                          high, low = divmod(index, 2**bits)
-                                                    for step in 0, 2, 4:
-    below(x, size) = x * size >> 32                     low ^= mix(key + step, high) % 2**bits
-        (in 64 bits)                                    high += below(mix(key + step + 1, low), highs)
-                                                        high %= highs
-                                                    index = high * 2**bits + low
-                                                until index < size
-                                                return (index + below(mix(key, 2**32 - 1), size)) % size
+    mix(key, value):
+        x = key ^ value * 0x9E3779B9
+        x = (x ^ x >> 16) * 0x7FEB352D
+        x = (x ^ x >> 15) * 0x846CA68B
+        return x ^ x >> 16
+
+    shuffle(key, index, size):  # a Feistel permutation of range(size)
+        below(x, size) = x * size >> 32, in 64 bits
+        bits = bit_length(size) // 2
+        highs = ceil(size / 2**bits)
+        repeat:
+            high, low = divmod(index, 2**bits)
+            for step in 0, 2, 4:
+                low ^= mix(key + step, high) % 2**bits
+                high = (high + below(mix(key + step + 1, low), highs)) % highs
+            index = high * 2**bits + low
+        until index < size
+        return (index + below(mix(key, 2**32 - 1), size)) % size
 """
 
 from contextlib import AbstractContextManager
@@ -70,7 +76,7 @@ class Backend(Protocol):
         """(trees, n) uint8: how often each row is drawn to choose the splits of each tree."""
 
     def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
-        """An upper estimate of the scratch memory of `grow` or `fill`, for each tree in the call."""
+        """An upper estimate of the scratch of `grow` or `fill`, for each tree in the call."""
 
     def growth_batch(self, training: Training) -> int:
         """The number of trees beyond which a larger call to `grow` or `fill` gains nothing."""
@@ -93,15 +99,16 @@ class Backend(Protocol):
         ``max(1, rint(u * (WEIGHT_SCALE / max u)))`` in float64. All maxima are over the node.
 
         **Labels** are integers. For CLASSES a row's label is its weight in its own channel.
-        Otherwise channel c has ``centre = low/2 + high/2``, `reach` is the largest
-        ``high/2 - low/2`` of any channel (the node is a leaf unless reach > 1e-290), and a label is
+        Otherwise each channel has ``centre = low/2 + high/2``, `reach` is the largest distance of a
+        y from its centre (the node is a leaf unless reach > 1e-290), and a label is
         ``rint(weight * ((y - centre) * scale))``, ``scale = LABEL_SCALE / (reach * max weight)``.
 
         RESIDUALS: in a node of at least max(40, 4q) rows, y becomes the residual of a weighted
-        ridge fit of the target with penalty (0.01 + q/rows) × the feature's variance. A large node
-        may estimate that fit from evenly spaced rows. Smaller nodes keep their parent's y, and the
-        root's parent's is the target. EFFECTS: with the node's weighted means and slope τ,
-        y is ``(t - t̄)(outcome - ȳ - τ(t - t̄))``.
+        ridge fit of the target with penalty (0.01 + q / (2 rows)) × the feature's variance. More
+        would shrink the forest's slopes too, since trees group rows by what the fit leaves. A large
+        node may estimate the fit from evenly spaced rows. Smaller nodes keep their parent's y, and
+        the root's parent's is the target. EFFECTS: with the node's weighted means and slope τ, y is
+        ``(t - t̄)(outcome - ȳ - τ(t - t̄))``.
 
         **Columns.** Of the `count` columns whose codes (MISSING included) vary in the node, taken
         in order, all are tried if ``count <= max_features``, and otherwise those at the places
@@ -199,13 +206,13 @@ class Backend(Protocol):
     ) -> Array:
         """(m, r, trees) float64: the leaf's mean of ``weight * (direction · v) * (residual · v)``.
 
-        `directions` is (m, r, q + 2) and `residuals` (m, q + 2). A tree that does not count gives 0.
+        `directions` is (m, r, q + 2) and `residuals` (m, q + 2). It is 0 where no leaf was found.
         """
 
     def solve(self, matrices: Array, ridges: Array, sides: Array) -> Array:
         """Solve ``(matrices[i] + diag(ridges[i])) x = sides[i, j]`` by Cholesky, in float64.
 
-        Shapes are (m, q, q), symmetric up to rounding and not scaled, (m, q) and (m, r, q), with q and m at least 1; the result
-        is shaped like `sides`. Inputs are left as they are. Raises `numpy.linalg.LinAlgError` if
-        any system is not positive definite.
+        Shapes are (m, q, q), (m, q) and (m, r, q), with q and m at least 1; the result is shaped
+        like `sides`. Matrices are symmetric up to rounding, and not scaled. Inputs are left as they
+        are. Raises `numpy.linalg.LinAlgError` if any system is not positive definite.
         """

@@ -88,7 +88,10 @@ def _refill(
         own_offsets = forest.trees.offsets[batch.start : batch.stop + 1] - first
         trees = Trees(forest.trees.splits[first:last], own_offsets)
         seeds = Seeds(keys[batch], level_offsets, level_ranks[batch])
-        return keep(batch, first, backend.fill(trees, seeds, forest.sampling, forest.codes))
+        leaves = backend.fill(trees, seeds, forest.sampling, forest.codes)
+        if (leaves.begins == leaves.ends).any():  # only an edited file gets here
+            raise ValueError("The model's trees and training rows are inconsistent.")
+        return keep(batch, first, leaves)
 
     training = Training(forest.codes, xp.empty((0, 1)), xp.empty(0), xp.empty((0, 0), np.float32))
     tree_bytes = backend.growth_bytes(

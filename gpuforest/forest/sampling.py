@@ -38,8 +38,8 @@ def bootstrap(runtime: Runtime, data: Dataset, size: int) -> Sampling:
     return _sampling(runtime, data, np.sort(limits[limits > 0])[::-1])
 
 
-def little_bags(runtime: Runtime, data: Dataset, size: int) -> Sampling:
-    """Honest trees in pairs that share half of the units."""
+def little_bags(runtime: Runtime, data: Dataset, size: int, choosing: float = 0.5) -> Sampling:
+    """Honest trees in pairs that share half of the units. A share of `size` chooses the splits."""
     if size > (data.n_units + 1) // 2:
         raise ValueError(
             f"An honest tree draws at most half of the {data.n_units} rows or groups, but "
@@ -50,7 +50,9 @@ def little_bags(runtime: Runtime, data: Dataset, size: int) -> Sampling:
             "An honest tree needs 2 rows or groups, one to choose splits and one to fill leaves, "
             f"but max_samples gives it {size} sample out of n_samples={data.n_units}."
         )
-    return _sampling(runtime, data, [size], bag=max(size, data.n_units // 2), choosers=size // 2)
+    return _sampling(
+        runtime, data, [size], bag=max(size, data.n_units // 2), choosers=int(size * choosing)
+    )
 
 
 def some_rows(runtime: Runtime, units: Array, n_rows: int, most: int, seed: list[int]) -> Array:

@@ -68,7 +68,11 @@ def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Samplin
     units = xp.where(drawable, xp.cumsum(drawable) - 1, -1).astype(np.int32)
     count = sampling.n_units - len(tuner.rows)
     limits = xp.minimum(sampling.limits, count // 2 if sampling.bag else count)
-    bag, choosers = (count // 2, int(limits[0]) // 2) if sampling.bag else (0, 0)
+    bag, choosers = (
+        (count // 2, int(limits[0]) * sampling.choosers // int(sampling.limits[0]))
+        if sampling.bag
+        else (0, 0)
+    )
     return Sampling(units, count, bag, limits, choosers)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gpuforest.local.model import Fit, LocalModel
 from gpuforest.local.ridge import Penalty
 from gpuforest.local.summaries import summarise, summary_size
 
-RIDGES = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4)
+_RIDGES = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 4.0, 8.0, 20.0, 100.0, 1e4)
 
 _STRENGTH_RIDGE = 0.1
 _LARGEST_SHARE = 1e4
@@ -24,16 +25,28 @@ _ENOUGH_VISITS, _FEWEST_TREES = 10_000, 32
 Reader = Callable[[slice, Callable[[Fit], Array]], Array]
 
 
-def tame(runtime: Runtime, y: Array, rows: Array) -> Array:
-    """y within its 1-99% range widened by four such ranges on each side, so that wild values
-    cannot capture tuning while a heavy tail keeps its shape. A target that is nearly always the
-    same has no such range, and stays as it is.
+class Strengths(NamedTuple):
+    """Means (q,) over lightly penalised fits."""
+
+    explained: np.ndarray  # the variance of y among the neighbours that each slope explains
+    squared_slopes: np.ndarray
+    second_moments: np.ndarray
+
+
+def tame(runtime: Runtime, y: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
+    """y and the optional weights for tuning, which a few wild values must not capture.
+
+    Wild is beyond the 1-99% range by four such ranges, so that a heavy tail keeps its shape. Such
+    rows are clipped and all but lose their weight. A y that is nearly always the same has none.
     """
     sample = runtime.backend.to_host(y[rows])
     low = float(np.quantile(sample, 0.01, method="higher"))
     high = float(np.quantile(sample, 0.99, method="lower"))
     reach = 4 * (high - low)
-    return runtime.xp.clip(y, low - reach, high + reach) if reach > 0 else y
+    if reach == 0 or not (wild := (y < low - reach) | (y > high + reach)).any():
+        return y, weights
+    weights = runtime.xp.where(wild, 1e-9, 1.0) * (weights if weights.size else 1.0)
+    return runtime.xp.clip(y, low - reach, high + reach), weights
 
 
 @dataclass
@@ -45,7 +58,20 @@ class Tuner:
     ridge: float | None  # None to tune it
     results: list[tuple[str, str, int, float, float]] = field(default_factory=list)
 
-    def forest_reader(self, forest: Forest) -> Reader:
+    def settle(
+        self, forest: Forest, relevance: Array, rule: str, size: int
+    ) -> tuple[Penalty, Strengths]:
+        """The penalty for a grown forest."""
+        reader = self._forest_reader(forest)
+        strengths = self.strengths(reader, 1024)
+        penalties = self.penalties(self.shape(strengths, relevance), _RIDGES)
+        if len(penalties) == 1:
+            return penalties[0], strengths
+        errors = self.errors(reader, penalties)
+        self.record("final", rule, size, penalties, errors)
+        return penalties[self.best(errors)], strengths
+
+    def _forest_reader(self, forest: Forest) -> Reader:
         """Once a query has many neighbours, further trees change little, and are left out."""
         forest = forest.first(
             max(_FEWEST_TREES, int(forest.n_trees * _ENOUGH_VISITS / forest.visits))
@@ -98,10 +124,7 @@ class Tuner:
 
         return at_size
 
-    def strengths(self, reader: Reader, most_rows: int) -> np.ndarray:
-        """(3, q) means over lightly penalised fits: the variance of y that each slope explains
-        among the neighbours, the squared slope, and the feature's second moment.
-        """
+    def strengths(self, reader: Reader, most_rows: int) -> Strengths:
         xp, free = self.runtime.xp, self.model.unpenalised()
 
         def read(fit: Fit) -> Array:
@@ -114,11 +137,11 @@ class Tuner:
 
         places = slice(None, None, -(-len(self.rows) // most_rows))
         parts = self.runtime.backend.to_host(reader(places, read))
-        return np.average(parts, axis=0, weights=self._weights[places]) if parts.size else parts[0]
+        return Strengths(*(np.average(parts, 0, self._weights[places]) if parts.size else parts[0]))
 
-    def shape(self, strengths: np.ndarray) -> Penalty:
+    def shape(self, strengths: Strengths, relevance: Array = 1.0) -> Penalty:
         """The penalty at a ridge of 1, or for "identity" at about the features' own scale."""
-        explained, _, second_moments = strengths
+        explained, second_moments = strengths.explained * relevance, strengths.second_moments
         penalised = np.ones(len(explained), bool)
         penalised[self.model.unpenalised()] = False
         shares, scale = penalised.astype(np.float64), 1.0
@@ -146,9 +169,18 @@ class Tuner:
         return self.runtime.backend.to_host(reader(slice(None), read)).T
 
     def best(self, errors: np.ndarray) -> int:
-        """The penalty of least error, or the middle one if no row is out of bag."""
-        means = [self.mean(row) for row in errors]
-        return len(means) // 2 if np.isnan(means[0]) else int(np.argmin(means))
+        """The median penalty, when each counts by a tempered likelihood of its errors.
+
+        The least error alone is a poor guide where the curve is flat: it is noisy, and leans to
+        light penalties, whose shape was learnt from the same rows.
+        """
+        means = np.array([self.mean(row) for row in errors])
+        if not means.min() > 0:  # an exact fit, or no row out of bag
+            return int(np.argmin(means)) if means.min() == 0 else len(means) // 2
+        weights = self._weights[~np.isnan(errors[0])]
+        rows = weights.sum() ** 2 / (weights**2).sum()
+        support = np.cumsum(np.exp((1 - means / means.min()) * rows / 4))
+        return int(np.searchsorted(support, support[-1] / 2))
 
     def mean(self, errors: np.ndarray) -> float:
         known = ~np.isnan(errors)

@@ -118,8 +118,9 @@ def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scale
                 y, inside = _channel(training, node, first, channel), lane_numbers() < rows - first
                 lows = select(inside, minimum(lows, y), lows)
                 highs = select(inside, maximum(highs, y), highs)
-            low, high = smallest(lows) / 2, largest(highs) / 2
-            words.centres[channel], reach = low + high, max(reach, high - low)
+            low, high = smallest(lows), largest(highs)
+            words.centres[channel] = centre = low / 2 + high / 2
+            reach = max(reach, high - centre, centre - low)
     if not reach > 1e-290:
         return Scales(0, 0.0, 0.0)
 

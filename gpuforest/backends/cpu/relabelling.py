@@ -76,7 +76,7 @@ def label_residuals(
     sums.fill(0.0)
     take_sums(gram, sums)
 
-    inflation, scale = 1.01 + features / rows, 1.0 / sums[0, 0]
+    inflation, scale = 1.01 + 0.5 * features / rows, 1.0 / sums[0, 0]
     for i in range(features):
         mean = sums[0, i + 1] * scale
         line[0, i] = gram.origin[i] + mean
