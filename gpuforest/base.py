@@ -65,6 +65,7 @@ class BaseForest(BaseEstimator):
     verbose: bool | int | str
 
     device_: str
+    n_features_in_: int
     _fitted: Fitted
     _tunable: ClassVar[tuple[str, ...]] = ()
 
@@ -131,7 +132,8 @@ class BaseForest(BaseEstimator):
     @contextmanager
     def _call(self, X: Any, needs_rows: bool = True, out_of_bag: bool = False) -> Iterator[Call]:
         """Queries from X, or where `out_of_bag` allows X to be None, from the training rows."""
-        check_is_fitted(self)
+        if not hasattr(self, "_fitted"):  # or the check would take a fifth of a one-row call
+            check_is_fitted(self)
         runtime, fitted = self._runtime(self.device_), self._fitted
         if needs_rows and len(fitted.forest.codes) == 0:
             raise ValueError("This needs the training rows, which predict_only=True left out.")
@@ -153,6 +155,8 @@ class BaseForest(BaseEstimator):
 
     def _check_columns(self, X: Any, table: Any) -> None:
         known, names = self._fitted.ranker.schema.names, column_names(table)
+        if names == known and table.shape[1] == self.n_features_in_:
+            return
         if known and names and names != known and sorted(names) == sorted(known):
             moved = [name for name, expected in zip(names, known, strict=True) if name != expected]
             raise ValueError(

@@ -164,5 +164,7 @@ class LocalLinearForestRegressor(RegressorMixin, LocalForest, Quantiles):
                 partial(model.slopes, with_errors=return_std),
                 return_std * len(self.linear_features_),
             )
-            slopes = call.collect(model.map(call.runtime, forest, call.queries, read, errors))
+            slopes = call.collect(
+                model.map(call.runtime, forest, call.queries, read, errors, inverse=True)
+            )
             return (slopes[:, 0], slopes[:, 1]) if return_std else slopes

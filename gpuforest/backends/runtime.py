@@ -75,9 +75,11 @@ class Runtime:
         self, work: Callable[[slice], Result], count: int, row_bytes: float, label: str
     ) -> Iterator[Result]:
         """Apply `work` to batches of `count` rows that need `row_bytes` of scratch each."""
+        if count * row_bytes < min(_SMALL_BYTES, (self.max_memory or np.inf) / 3):
+            return iter([work(slice(0, count))])
         threads, size = self.within_memory(row_bytes, "One row", self.memory - self.cache_memory)
         size = min(size, max(1, int(self.backend.batch_bytes // row_bytes)))
-        if count <= size and (threads == 1 or count == 1 or count * row_bytes < _SMALL_BYTES):
+        if count <= size and (threads == 1 or count == 1):
             return iter([work(slice(0, count))])
         batches = threads * -(-count // (size * threads))
         return self.map(work, spans(count, -(-count // batches)), label, threads)

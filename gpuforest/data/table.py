@@ -72,6 +72,8 @@ def on_device(array: Any) -> bool:
 
 def open_table(X: Any, backend: Backend) -> Any:
     """X as a narwhals frame or a two-dimensional array, with its shape checked."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
     table = nw.from_native(X, pass_through=True)
     if isinstance(table, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it, or see gpuforest.dask.")

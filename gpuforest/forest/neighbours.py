@@ -40,7 +40,7 @@ def map_neighbourhoods(
     """Apply ``prepare(leaves)`` to each batch of queries, for which it needs `query_bytes` each."""
     query_bytes += forest.query_bytes
     whole = leaves_bytes(len(forest.trees.splits), forest.members)
-    if whole <= runtime.cache_memory:
+    if forest.leaves is None and whole <= runtime.cache_memory:
         whole_leaves(runtime, forest)
 
     def in_round(rows: slice, leaves: Leaves, found: Array | None) -> Iterator[Any]:

@@ -39,9 +39,11 @@ def read_features(
     places = backend.asarray(np.array(columns, np.int64))
 
     def survey(span: slice) -> Array:
-        block = data.values[span][:, places].astype(np.float64)
-        inexact = xp.clip(block, -1e38, 1e38).astype(np.float32) != block  # NaN too
-        return xp.stack([xp.isnan(block).any(axis=0), inexact.any(axis=0)])[None]
+        block = data.values[span][:, places]
+        inexact = block != block
+        if not np.can_cast(block.dtype, np.float32):
+            inexact = xp.clip(block, -1e38, 1e38).astype(np.float32) != block
+        return xp.stack([(block != block).any(axis=0), inexact.any(axis=0)])[None]
 
     row_bytes = 24 * len(columns) + 1
     gappy, inexact = xp.concatenate(list(runtime.map_rows(survey, rows, row_bytes, "Reading"))).any(

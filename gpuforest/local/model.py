@@ -56,8 +56,11 @@ class LocalModel:
         queries: Queries,
         read: Callable[[Fit], Array],
         errors: int = 0,
+        inverse: bool = False,
     ) -> Iterator[Array]:
-        """Apply `read` to each batch. It may ask for `errors` standard errors a query."""
+        """Apply `read` to each batch. For each query it may ask for `errors` standard errors, and
+        for a whole `inverse`.
+        """
 
         def prepare(leaves: Leaves) -> Callable[[Batch, Neighbourhoods], Array]:
             summaries = self.summaries if leaves is forest.leaves else None
@@ -69,11 +72,12 @@ class LocalModel:
             )
 
         return map_neighbourhoods(
-            runtime, forest, queries, prepare, self.query_bytes(errors * forest.n_trees)
+            runtime, forest, queries, prepare, self.query_bytes(forest.n_trees, errors, inverse)
         )
 
-    def query_bytes(self, influences: int = 0) -> int:
-        return 40 * (self.data.linear.shape[1] + 2) ** 2 + 28 * influences
+    def query_bytes(self, trees: int = 0, errors: int = 0, inverse: bool = False) -> int:
+        width = self.data.linear.shape[1] + 2
+        return (64 if inverse else 20) * width**2 + 160 * width + 28 * errors * trees
 
     def fit(
         self, runtime: Runtime, batch: Batch, neighbourhoods: Neighbourhoods, summaries: Summaries
@@ -92,8 +96,9 @@ class LocalModel:
         estimates = systems.intercepts(slopes) + self.y_origin
         return systems.backend.xp.clip(estimates, *self.bounds) if self.bounds else estimates
 
-    def _estimate_lever(self, systems: Systems, penalties: Array) -> Array:
-        return systems.lever_forms(systems.solve(penalties, -systems.means[:, None, :]), 1.0)
+    def _estimate_form(self, systems: Systems) -> tuple[float, Array]:
+        """The estimate as ``constant * mean y + weights · slopes``."""
+        return 1.0, -systems.means
 
     def _in_data_terms(self, forms: Array, origins: Array) -> Array:
         """Forms (m, r, width) on the regression's columns, as forms on `LocalData`'s v."""
@@ -112,10 +117,13 @@ class LocalModel:
 
     def estimate_with_error(self, fit: Fit) -> Array:
         """(m, 2)."""
-        systems, penalties = fit.systems, fit.systems.penalties(self.penalty)
-        slopes = systems.slopes(penalties)
-        errors = self._errors(fit, slopes, self._estimate_lever(systems, penalties))
-        return fit.runtime.xp.stack([self._estimate(systems, slopes), errors[:, 0]], axis=1)
+        xp, systems = fit.runtime.xp, fit.systems
+        constant, weights = self._estimate_form(systems)
+        sides = xp.stack([systems.with_y, weights], axis=1)
+        solutions = systems.solve(systems.penalties(self.penalty), sides)
+        slopes = solutions[:, 0]
+        errors = self._errors(fit, slopes, systems.lever_forms(solutions[:, 1:], constant))
+        return xp.stack([self._estimate(systems, slopes), errors[:, 0]], axis=1)
 
     def slopes(self, fit: Fit, with_errors: bool = False) -> Array:
         """(m, q), or (m, 2, q) with their standard errors."""
@@ -192,10 +200,10 @@ class EffectModel(LocalModel):
     def _estimate(self, systems: Systems, slopes: Array) -> Array:
         return systems.backend.xp.where(systems.active[:, self._t], slopes[:, self._t], np.nan)
 
-    def _estimate_lever(self, systems: Systems, penalties: Array) -> Array:
-        unit = systems.backend.xp.zeros_like(systems.means[:, None, :])
-        unit[:, :, self._t] = 1
-        return systems.lever_forms(systems.solve(penalties, unit), 0.0)
+    def _estimate_form(self, systems: Systems) -> tuple[float, Array]:
+        unit = systems.backend.xp.zeros_like(systems.means)
+        unit[:, self._t] = 1
+        return 0.0, unit
 
     def _in_data_terms(self, forms: Array, origins: Array) -> Array:
         offsets = origins[:, None, : self._t] - self.features.centres

@@ -1,7 +1,8 @@
 """Local ridge regressions, solved from their moments.
 
-Each is centred on the neighbours' mean, which takes the intercept out of the system. Cholesky does
-not care about the columns' units, so nothing is rescaled. Sums run along the last axis only, which
+The back end gets the moments as they are. The intercept is their first column, so Cholesky's first
+step centres them on the neighbours' mean; it does not care about units, so nothing is rescaled; and
+a huge penalty takes y, or a feature, out of the system. Sums run along the last axis only, which
 keeps a query's result the same in any batch.
 """
 
@@ -38,16 +39,14 @@ class Systems:
         self, backend: Backend, moments: Array, absent: Array, magnitudes: Array | None = None
     ) -> None:
         xp = backend.xp
-        self.backend = backend
+        self.backend, self.moments = backend, moments
         self.usable = moments[:, 0, 0] > 0
         self.mass = xp.where(self.usable, moments[:, 0, 0], 1.0)
         scale = 1 / self.mass[:, None]
         self.means, self.mean_y = moments[:, 0, 1:-1] * scale, moments[:, 0, -1] * scale[:, 0]
-        self.covariances = xp.ascontiguousarray(moments[:, 1:-1, 1:-1] * scale[:, None])
-        self.covariances -= self.means[:, :, None] * self.means[:, None, :]
         self.with_y = moments[:, -1, 1:-1] * scale - self.means * self.mean_y[:, None]
         self.second_moments = moments.diagonal(0, 1, 2)[:, 1:-1] * scale
-        self.variances = self.covariances.diagonal(0, 1, 2)
+        self.variances = self.second_moments - self.means**2
         self.magnitudes = self.second_moments if magnitudes is None else magnitudes * scale
         self.active = ~absent & (self.variances > _CONSTANT * self.magnitudes + 1e-280)
 
@@ -58,24 +57,25 @@ class Systems:
     def bounded(self, penalties: Array) -> Array:
         xp, heaviest = self.backend.xp, _HEAVIEST * self.magnitudes + 1e-260
         penalties = xp.minimum(xp.maximum(penalties, _LIGHTEST * self.magnitudes), heaviest)
-        return xp.ascontiguousarray(xp.where(self.active, penalties, heaviest))
+        return xp.where(self.active, penalties, heaviest)
 
     def solve(self, penalties: Array, sides: Array) -> Array:
         """Solutions (m, r, q) for right-hand sides of that shape; 0 for features left out."""
         if sides.size == 0:
             return sides
-        sides = self.backend.xp.ascontiguousarray(sides * self.active[:, None, :])
-        solutions = self.backend.solve(self.covariances, self.bounded(penalties), sides)
-        return solutions * self.active[:, None, :]
+        xp, moments, active = self.backend.xp, self.moments, self.active[:, None, :]
+        ridges, padded = xp.empty(moments.shape[:2]), xp.zeros((*sides.shape[:2], moments.shape[2]))
+        ridges[:, 0], ridges[:, -1] = ~self.usable, _HEAVIEST * moments[:, -1, -1] + 1e-260
+        ridges[:, 1:-1] = self.bounded(penalties) * self.mass[:, None]
+        padded[:, :, 1:-1] = sides * active * self.mass[:, None, None]
+        return self.backend.solve(moments, ridges, padded)[:, :, 1:-1] * active
 
     def slopes(self, penalties: Array) -> Array:
         return self.solve(penalties, self.with_y[:, None, :])[:, 0]
 
     def inverse(self, penalties: Array) -> Array:
-        xp = self.backend.xp
-        return self.solve(
-            penalties, xp.broadcast_to(xp.eye(self.means.shape[1]), self.covariances.shape)
-        )
+        xp, (queries, size) = self.backend.xp, self.means.shape
+        return self.solve(penalties, xp.broadcast_to(xp.eye(size), (queries, size, size)))
 
     def intercepts(self, slopes: Array) -> Array:
         at_query = self.mean_y - (self.means * slopes).sum(axis=1)
@@ -87,6 +87,6 @@ class Systems:
         return xp.concatenate([-at_query[:, None], -slopes, xp.ones((len(slopes), 1))], axis=1)
 
     def lever_forms(self, solutions: Array, constant: float) -> Array:
-        """(m, r, q + 2): the vectors whose product with v is ``constant + solution · (d - mean)``."""
+        """(m, r, q + 2): vectors whose product with v is ``constant + solution · (d - mean)``."""
         first = constant - (solutions * self.means[:, None, :]).sum(axis=2, keepdims=True)
         return self.backend.xp.concatenate([first, solutions, 0 * first], axis=2)

@@ -39,7 +39,8 @@ def search(
     # Trees that count for each tuning row. Where those rows can be spared, every tree does.
     counting = int(np.clip(2**19 // rows, 16, 64))
     spared = _without_tuning_rows(tuner, plan.sampling, rows)
-    keys = tree_keys(seed, PILOT, min(max(n_trees, 16), counting if spared else 2 * counting))
+    counting = min(counting, max(8, n_trees // 8))
+    keys = tree_keys(seed, PILOT, counting if spared else 2 * counting)
 
     size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], None
     for name, plan in plans.items():

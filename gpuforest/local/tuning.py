@@ -63,7 +63,7 @@ class Tuner:
     ) -> tuple[Penalty, Strengths]:
         """The penalty for a grown forest."""
         reader = self._forest_reader(forest)
-        strengths = self.strengths(reader, 1024)
+        strengths = self.strengths(reader, 1024 if self.penalty == "adaptive" else 256)
         penalties = self.penalties(self.shape(strengths, relevance), _RIDGES)
         if len(penalties) == 1:
             return penalties[0], strengths

@@ -9,7 +9,7 @@ import scipy.sparse
 import scipy.special
 
 from gpuforest.backends.cpu import cholesky, growing, leaves, lookup, neighbours, ranks
-from gpuforest.backends.cpu.gram import Gram, aligned_zeros
+from gpuforest.backends.cpu.gram import Gram
 from gpuforest.backends.cpu.lanes import HALF, LANES
 from gpuforest.backends.cpu.sampling import CHOOSING, ROW_MASK, draw
 from gpuforest.backends.layout import (
@@ -97,7 +97,7 @@ class CpuBackend:
         return 32 * rows + 24 * (rows // rules.min_samples_leaf) + 4 * members + histograms
 
     def growth_batch(self, training: Training) -> int:
-        return max(1, 2**21 // training.codes.size)
+        return max(1, 2**23 // training.codes.size)
 
     def grow(
         self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray
@@ -178,12 +178,12 @@ class CpuBackend:
         self, neighbourhoods: Neighbourhoods, summaries: Summaries, data: LocalData, origins: Array
     ) -> Array:
         width = origins.shape[1] + 1
-        matrices = np.zeros((len(origins), width, width))
+        matrices = np.empty((len(origins) + 2, width, width))  # the last two take an overrun
         recent = np.zeros(min(neighbours.RECENT, len(data.y)), np.uint16)
         gram = Gram.for_rows(neighbours.LISTED, width - 2)
         scratch = _spans(neighbourhoods), recent, gram, np.empty(width)
         neighbours.moments(neighbourhoods, summaries, data, origins, *scratch, matrices)
-        return matrices
+        return matrices[:-2]
 
     def influences(
         self,
@@ -203,9 +203,7 @@ class CpuBackend:
         return means
 
     def solve(self, matrices: Array, ridges: Array, sides: Array) -> Array:
-        size, solutions = ridges.shape[1], np.empty_like(sides)
-        factors = aligned_zeros((size, size, LANES), np.float64)
-        side = aligned_zeros((size, LANES), np.float64)
-        if not cholesky.solve(matrices, ridges, sides, factors, side, solutions):
+        solutions, work = np.empty_like(sides), cholesky.Cholesky.for_size(ridges.shape[1])
+        if not cholesky.solve(matrices, ridges, sides, work, solutions):
             raise np.linalg.LinAlgError("A local ridge system is not positive definite.")
         return solutions

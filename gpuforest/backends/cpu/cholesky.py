@@ -1,73 +1,116 @@
-"""Small positive definite systems, LANES of them at once: the last axis of each array."""
+"""Small positive definite systems, HALF of them at once.
 
-import numpy as np
+Factors are laid out as [row, column, system], with rows and columns padded to a multiple of HALF.
+"""
 
-from gpuforest.backends.cpu.jit import kernel
-from gpuforest.backends.cpu.lanes import LANES, bits, load, store
+from typing import NamedTuple
+
+from gpuforest.backends.cpu.jit import aligned_zeros, inline, kernel
+from gpuforest.backends.cpu.lanes import (
+    HALF,
+    bits,
+    load_block,
+    load_half,
+    load_half_guarded,
+    store,
+    transposed,
+)
 from gpuforest.backends.layout import Array
 
 
+class Cholesky(NamedTuple):
+    factors: Array
+    side: Array  # [row, system]
+    block: Array  # for turning HALF rows of HALF systems
+
+    @classmethod
+    def for_size(cls, size: int) -> "Cholesky":
+        padded = (size // HALF + 2) * HALF
+        shapes = (
+            (padded, padded + 1, HALF),
+            (padded, HALF),
+            (HALF, HALF),
+        )  # odd rows spare the cache
+        return cls(*(aligned_zeros(shape, float) for shape in shapes))
+
+
 @kernel
-def factorise(matrix: Array, scaled: Array) -> bool:
-    """Turn the lower triangle into L of L D L', with 1/D on its diagonal. False if a D is not > 0."""
-    size, failures = len(matrix), 0
+def factorise(matrix: Array, size: int, scaled: Array) -> bool:
+    """Turn the lower triangle into L of L D L', with 1/D on its diagonal. False unless D > 0."""
+    stride, failures = matrix.shape[1] * HALF, 0
     for j in range(size):
-        row_j = j * size * LANES
-        pivot = load(matrix, row_j + j * LANES)
+        diagonal = j * (stride + HALF)
+        pivot = load_half(matrix, diagonal)
         for k in range(j):
-            entry = load(matrix, row_j + k * LANES)  # holds L D until here
-            unit = entry * load(matrix, (k * size + k) * LANES)
-            store(scaled, k * LANES, unit)
-            store(matrix, row_j + k * LANES, unit)
+            entry = load_half(matrix, j * stride + k * HALF)  # holds L D until here
+            unit = entry * load_half(matrix, k * (stride + HALF))
+            store(scaled, k * HALF, unit)
+            store(matrix, j * stride + k * HALF, unit)
             pivot -= entry * unit
         failures |= bits((pivot > 0.0) ^ True)
-        store(matrix, row_j + j * LANES, 1.0 / pivot)
-        for i in range(j + 1, size):
-            row_i = i * size * LANES
-            entry = load(matrix, row_i + j * LANES)
-            for k in range(j):
-                entry -= load(matrix, row_i + k * LANES) * load(scaled, k * LANES)
-            store(matrix, row_i + j * LANES, entry)
+        store(matrix, diagonal, 1.0 / pivot)
+        # Four rows at a time hide the latency of their sums. Those past `size` are padding.
+        for row in range((j + 1) * stride, size * stride, 4 * stride):
+            cell = row + j * HALF
+            a, b = load_half(matrix, cell), load_half(matrix, cell + stride)
+            c, d = load_half(matrix, cell + 2 * stride), load_half(matrix, cell + 3 * stride)
+            for k in range(0, j * HALF, HALF):
+                unit = load_half(scaled, k)
+                a -= load_half(matrix, row + k) * unit
+                b -= load_half(matrix, row + k + stride) * unit
+                c -= load_half(matrix, row + k + 2 * stride) * unit
+                d -= load_half(matrix, row + k + 3 * stride) * unit
+            store(matrix, cell, a)
+            store(matrix, cell + stride, b)
+            store(matrix, cell + 2 * stride, c)
+            store(matrix, cell + 3 * stride, d)
     return failures == 0
 
 
 @kernel
-def substitute(factors: Array, side: Array) -> None:
+def substitute(factors: Array, size: int, side: Array) -> None:
     """Replace the right-hand side by the solution."""
-    size = len(factors)
+    stride = factors.shape[1] * HALF
     for i in range(size):
-        x = load(side, i * LANES)
-        for k in range(i):
-            x -= load(factors, (i * size + k) * LANES) * load(side, k * LANES)
-        store(side, i * LANES, x)
-    for i in range(size - 1, -1, -1):
-        x = load(side, i * LANES) * load(factors, (i * size + i) * LANES)
-        for k in range(size - 1, i, -1):
-            x -= load(factors, (k * size + i) * LANES) * load(side, k * LANES)
-        store(side, i * LANES, x)
+        x = load_half(side, i * HALF)
+        for k in range(0, i * HALF, HALF):
+            x -= load_half(factors, i * stride + k) * load_half(side, k)
+        store(side, i * HALF, x)
+    for i in range(size):
+        store(side, i * HALF, load_half(side, i * HALF) * load_half(factors, i * (stride + HALF)))
+    for i in range(size - 1, 0, -1):
+        x = load_half(side, i * HALF)
+        for k in range(0, i * HALF, HALF):
+            store(side, k, load_half(side, k) - load_half(factors, i * stride + k) * x)
+
+
+@inline
+def _across(array: Array, system: int, offset: int, count: int, block: Array, into: Array) -> None:
+    """Copy `count` numbers from `offset` within each of HALF systems to [number, system]."""
+    length = array.size // len(array)
+    for first in range(0, count, HALF):
+        for lane in range(HALF):
+            start = min(system + lane, len(array) - 1) * length + offset + first
+            store(block, lane * HALF, load_half_guarded(array, start))
+        store(into, first * HALF, transposed(load_block(block, 0)))
 
 
 @kernel
-def solve(
-    matrices: Array, ridges: Array, sides: Array, factors: Array, side: Array, solutions: Array
-) -> bool:
+def solve(matrices: Array, ridges: Array, sides: Array, work: Cholesky, solutions: Array) -> bool:
+    factors, side, block = work
     count, n_sides, size = sides.shape
-    for first in range(0, count, LANES):
-        for lane in range(LANES):
-            system = np.uint64(min(first + lane, count - 1))
-            for i in range(size):
-                for j in range(i):
-                    factors[i, j, lane] = matrices[system, i, j]
-                factors[i, i, lane] = matrices[system, i, i] + ridges[system, i]
-        if not factorise(factors, side):
+    for first in range(0, count, HALF):
+        _across(ridges, first, 0, size, block, side)
+        for i in range(size):
+            row = factors[i]
+            _across(matrices, first, i * size, i + 1, block, row)
+            store(row, i * HALF, load_half(row, i * HALF) + load_half(side, i * HALF))
+        if not factorise(factors, size, side):
             return False
-        live = min(LANES, count - first)
         for which in range(n_sides):
-            for lane in range(live):
-                for i in range(size):
-                    side[i, lane] = sides[first + lane, which, i]
-            substitute(factors, side)
-            for lane in range(live):
+            _across(sides, first, which * size, size, block, side)
+            substitute(factors, size, side)
+            for lane in range(min(HALF, count - first)):
                 for i in range(size):
                     solutions[first + lane, which, i] = side[i, lane]
     return True

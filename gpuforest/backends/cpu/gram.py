@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.jit import aligned_zeros, inline, int64, kernel
 from gpuforest.backends.cpu.lanes import (
     HALF,
     add_outer,
@@ -19,12 +19,14 @@ from gpuforest.backends.cpu.lanes import (
     prefetch,
     store,
     total,
+    transposed,
     zeros_like,
 )
 from gpuforest.backends.layout import Array
 
 _STAGED_ROWS = 48
 _AHEAD = 24
+_BLOCK = HALF * HALF
 
 
 class Gram(NamedTuple):
@@ -32,7 +34,7 @@ class Gram(NamedTuple):
     weights: Array  # one for each of `rows`
     origin: Array
     staged: Array  # v, one row each; what lies past it is finite junk
-    blocks: Array  # [i, j] is the block at rows i and columns j, for j <= i
+    blocks: Array  # [i, j] is the block at rows i and columns j; only j <= i is summed
 
     @classmethod
     def for_rows(cls, rows: int, features: int) -> "Gram":
@@ -44,14 +46,6 @@ class Gram(NamedTuple):
             aligned_zeros((_STAGED_ROWS, (blocks + 1) * HALF), np.float64),
             aligned_zeros((blocks, blocks, HALF, HALF), np.float64),
         )
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
-    return memory[skip : skip + size].view(dtype).reshape(shape)
 
 
 @inline
@@ -84,8 +78,8 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
     for first in range(0, count, _STAGED_ROWS):
         size = min(_STAGED_ROWS, count - first)
         for index in range(size):
-            prefetch_row(linear, y, np.int64(rows[first + index + _AHEAD]))
-            row = np.int64(rows[first + index])
+            prefetch_row(linear, y, int64(rows[first + index + _AHEAD]))
+            row = int64(rows[first + index])
             for feature in range(0, features, HALF):
                 x = convert(load_half_guarded(linear, row * features + feature), np.float64)
                 store(staged, index * stride + 1 + feature, x - load_half(origin, feature))
@@ -93,7 +87,7 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
             staged[index, features + 1] = y[row] - origin[features]
         for i in range(len(blocks)):
             for j in range(i + 1):
-                offset = (i * len(blocks) + j) * HALF * HALF
+                offset = (i * len(blocks) + j) * _BLOCK
                 block = load_block(blocks, offset)
                 for index in range(size):
                     left = load_half(staged, index * stride + i * HALF)
@@ -103,9 +97,20 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
 
 
 @inline
-def take_sums(gram: Gram, matrix: Array) -> None:
-    """Add the blocks to a symmetric matrix, and clear them."""
-    for i in range(len(matrix)):
-        for j in range(i + 1):
-            matrix[j, i] = matrix[i, j] = matrix[i, j] + gram.blocks[i >> 3, j >> 3, i & 7, j & 7]
-    gram.blocks.fill(0.0)
+def take_sums(gram: Gram, width: int, matrices: Array, offset: int) -> None:
+    """Write the sums as a symmetric matrix at `offset`, and clear them. It overruns by < HALF."""
+    blocks, count = gram.blocks, len(gram.blocks)
+    for i in range(count):
+        for j in range(i):
+            store(
+                blocks,
+                (j * count + i) * _BLOCK,
+                transposed(load_block(blocks, (i * count + j) * _BLOCK)),
+            )
+    zeros = zeros_like(load_half(blocks, 0))
+    for row in range(count * HALF):
+        for j in range(count):
+            cell = ((row >> 3) * count + j) * _BLOCK + (row & 7) * HALF
+            if row < width:
+                store(matrices, offset + row * width + j * HALF, load_half(blocks, cell))
+            store(blocks, cell, zeros)

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.jit import inline, kernel
-from gpuforest.backends.cpu.labels import Node
-from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers, prefetch
+from gpuforest.backends.cpu.columns import prefetch_codes
+from gpuforest.backends.cpu.jit import inline, int64, kernel
+from gpuforest.backends.cpu.labels import EFFECTS, RESIDUALS, Node
+from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk
 from gpuforest.backends.cpu.relabelling import Ridge, label_effects, label_residuals, mass
 from gpuforest.backends.cpu.sampling import CHOOSING, ROW_MASK, draw, mix
-from gpuforest.backends.cpu.search import AHEAD, Search, Split, find_split
+from gpuforest.backends.cpu.search import Search, Split, find_split
 from gpuforest.backends.layout import (
     COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
@@ -21,14 +22,11 @@ from gpuforest.backends.layout import (
     ROOT_KEY,
     ROW_BITS,
     Array,
-    Labels,
     Rules,
     Sampling,
     Seeds,
     Training,
 )
-
-_RESIDUALS, _EFFECTS = int(Labels.RESIDUALS), int(Labels.EFFECTS)
 
 
 class Growth(NamedTuple):
@@ -71,16 +69,13 @@ class Grown(NamedTuple):
 @inline
 def _partition(codes: Array, node: Node, split: Split, entries: Array, y: Array) -> int:
     """Copy the node's rows, left ones first and each side in order. Return the split, packed."""
-    rows, column, wrap = len(node.entries), np.uint64(split.column), np.int64(split.missing_right)
+    rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
     left, right = 0, split.rows_left
     below, above, lowest = 0, MAX_CODE, MAX_CODE
     for position in range(rows):
-        if position + AHEAD < rows:
-            prefetch(
-                codes, (node.entries[position + AHEAD] & ROW_MASK) * codes.shape[1] + split.column
-            )
+        prefetch_codes(codes, node.entries, position, split.column)
         entry = node.entries[position]
-        code = np.int64(codes[entry & ROW_MASK, column])
+        code = int64(codes[entry & ROW_MASK, column])
         wrapped = (code - wrap) & 0xFFFF
         goes_right = (split.limit - wrap - wrapped) >> 63  # all ones, or none
         place = np.uint64(left + ((right - left) & goes_right))
@@ -92,7 +87,7 @@ def _partition(codes: Array, node: Node, split: Split, entries: Array, y: Array)
 
     threshold = (below + above) // 2 + wrap if split.limit != MISSING else MISSING
     if lowest != MISSING:
-        wrap = np.int64(2 * split.rows_left < rows)
+        wrap = int64(2 * split.rows_left < rows)
     return (wrap << MISSING_RIGHT_SHIFT) | (split.column << COLUMN_SHIFT) | (threshold - wrap)
 
 
@@ -108,10 +103,10 @@ def _rank_levels(codes: Array, seeds: Seeds, tree: int, entries: Array, ranked: 
 @inline
 def _relabel(training: Training, rules: Rules, entries: Array, y: Array, ridge: Ridge) -> Node:
     mean_treatment = 0.0
-    if rules.labels == _RESIDUALS and len(entries) >= max(40, 4 * training.linear.shape[1]):
+    if rules.labels == RESIDUALS and len(entries) >= max(40, 4 * training.linear.shape[1]):
         target = training.targets.reshape(training.targets.size)
         label_residuals(training.linear, target, training.weights, entries, ridge, y)
-    elif rules.labels == _EFFECTS:
+    elif rules.labels == EFFECTS:
         mean_treatment = label_effects(training, entries, y)
     return Node(entries, y, mean_treatment)
 
@@ -130,7 +125,7 @@ def grow(
     codes = ranked if ranked.size else training.codes
     seen = Training(codes, training.targets, training.weights, training.linear)
     fewest = max(
-        rules.min_samples_split, (4 if rules.labels == _EFFECTS else 2) * rules.min_samples_leaf
+        rules.min_samples_split, (4 if rules.labels == EFFECTS else 2) * rules.min_samples_leaf
     )
 
     for tree in range(len(seeds.keys)):
@@ -145,7 +140,7 @@ def grow(
             _rank_levels(training.codes, seeds, tree, entries[0, :end], ranked)
 
         begin = depth = nodes = leaves = waiting = 0
-        key, member = np.int64(seeds.keys[tree, ROOT_KEY]), starts[0]
+        key, member = int64(seeds.keys[tree, ROOT_KEY]), starts[0]
         while True:
             if stop[0]:
                 return
@@ -164,7 +159,7 @@ def grow(
                     right = stack[waiting]
                     right[0], right[1], right[2] = end, depth, lane(keys, 2)
                     right[3], right[4] = nodes, leaves
-                    end, key = begin + split.rows_left, np.int64(lane(keys, 1))
+                    end, key = begin + split.rows_left, int64(lane(keys, 1))
                     waiting, nodes = waiting + 1, nodes + 1
                     continue
 
@@ -179,7 +174,7 @@ def grow(
                 break
             waiting -= 1
             right = stack[waiting]
-            begin, end, depth, key = end, np.int64(right[0]), np.int64(right[1]), np.int64(right[2])
+            begin, end, depth, key = end, int64(right[0]), int64(right[1]), int64(right[2])
             splits[right[3]] |= np.uint64((leaves - right[4]) << LEFT_LEAVES_SHIFT)
 
         splits[nodes] = 0

@@ -7,15 +7,20 @@ come from a Python pool, which unlike Numba's own survives forks, concurrent cal
 import contextlib
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# A cast in compiled code, where its result is a plain integer.
+int64: Any = np.int64
 
 # Numba's cache overlooks changes to callees in other files, so its file names carry this.
 _HERE = Path(__file__).parent
@@ -25,7 +30,7 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 def inline(function: Callable[..., Any]) -> Any:
     """A function that only compiled code calls, and that is merged into its callers."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -35,6 +40,14 @@ def kernel(function: Callable[..., Any]) -> Any:
     with contextlib.suppress(RuntimeError):  # no folder is writable
         compiled.enable_caching()
     return compiled
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Scratch that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    skip = -memory.ctypes.data % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
 
 
 @cache

@@ -40,7 +40,7 @@ from gpuforest.backends.layout import (
 
 TALLY_BITS = 12
 STRIP_ROWS = 256  # rows whose words and buckets are staged together, within the L1 cache
-_CLASSES, _EFFECTS = int(Labels.CLASSES), int(Labels.EFFECTS)
+CLASSES, RESIDUALS, EFFECTS = int(Labels.CLASSES), int(Labels.RESIDUALS), int(Labels.EFFECTS)
 
 
 class Node(NamedTuple):
@@ -80,7 +80,7 @@ class Words(NamedTuple):
 
 @inline
 def has_side_plane(training: Training, rules: Rules) -> bool:
-    return training.weights.size > 0 or rules.labels == _EFFECTS
+    return training.weights.size > 0 or rules.labels == EFFECTS
 
 
 @inline
@@ -103,7 +103,7 @@ def _masses(training: Training, entries: Vector) -> Vector:
 @inline
 def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scales:
     rows, reach, planes = len(node.entries), 0.0, rules.channels
-    if rules.labels == _CLASSES:
+    if rules.labels == CLASSES:
         words.class_planes.fill(0)
         for label in node.y:
             words.class_planes[np.uint32(label)] = 1
@@ -153,10 +153,10 @@ def quantise(
         if has_side_plane(training, rules):
             weights = maximum(rint(weights * scales.weight), 1.0)
             treated = splat(np.uint32, 0)
-            if rules.labels == _EFFECTS:
+            if rules.labels == EFFECTS:
                 treated = select(_target(training, entries, 1) > node.mean_treatment, 1, treated)
             store(words.side, offset, _word(weights, treated))
-        if rules.labels == _CLASSES:
+        if rules.labels == CLASSES:
             store(words.channels, offset, _word(weights, tallies))
             continue
         for channel in range(scales.planes):
@@ -164,6 +164,6 @@ def quantise(
             labels = rint(weights * ((y - words.centres[channel]) * scales.label))
             store(words.channels, channel * STRIP_ROWS + offset, _word(labels, tallies))
             tallies = splat(np.uint32, 0)
-    if rules.labels == _CLASSES:
+    if rules.labels == CLASSES:
         for offset in range(size):
             words.planes[offset] = words.class_planes[np.uint32(node.y[start + offset])]

@@ -255,6 +255,11 @@ def add_outer(out: _Emitter, block: Any, left: Any, right: Any) -> Any:
     return out.call("fmuladd", out.returns, rows, columns, block)
 
 
+@_primitive(lambda block: block)
+def transposed(out: _Emitter, block: Any) -> Any:
+    return out.shuffle(block, (cell % HALF * HALF + cell // HALF for cell in range(HALF * HALF)))
+
+
 def _loader(count: int) -> Any:
     @_primitive(lambda array, offset: Lanes(array.dtype, count))
     def load(out: _Emitter, array: Any, offset: Any) -> Any:

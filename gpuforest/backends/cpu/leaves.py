@@ -3,9 +3,7 @@
 `starts` holds where each leaf of a run begins in `members`, and then where the last one ends.
 """
 
-import numpy as np
-
-from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.jit import inline, int64, kernel
 from gpuforest.backends.cpu.lookup import Walk, descend
 from gpuforest.backends.cpu.sampling import FILLING, ROW_MASK, draw
 from gpuforest.backends.layout import (
@@ -83,10 +81,10 @@ def prune(splits: Array, starts: Array, filled_before: Array, stack: Array) -> i
     for node in range(splits.size - 1):
         while count == 1:
             pending -= 1
-            first, count = first + 1, np.int64(stack[pending])
-        split = np.int64(splits[node])
+            first, count = first + 1, int64(stack[pending])
+        split = int64(splits[node])
         left = split >> LEFT_LEAVES_SHIFT
-        filled_left = np.int64(filled_before[first + left]) - np.int64(filled_before[first])
+        filled_left = int64(filled_before[first + left]) - int64(filled_before[first])
         if filled_left > 0 and filled_before[first + count] > filled_before[first + left]:
             splits[kept] = split + ((filled_left - left) << LEFT_LEAVES_SHIFT)
             kept += 1

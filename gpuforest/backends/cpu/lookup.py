@@ -4,13 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.jit import inline, kernel
-from gpuforest.backends.cpu.lanes import LANES, prefetch
+from gpuforest.backends.cpu.jit import aligned_zeros, inline, int64, kernel
+from gpuforest.backends.cpu.lanes import (
+    LANES,
+    bits,
+    convert,
+    count_ones,
+    lane_numbers,
+    load,
+    prefetch,
+    select,
+    splat,
+    store,
+)
 from gpuforest.backends.cpu.sampling import OUT_OF_BAG, ROW_MASK, draw
 from gpuforest.backends.layout import (
     COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
-    MISSING_RIGHT_SHIFT,
     Array,
     Leaves,
     Sampling,
@@ -19,6 +29,8 @@ from gpuforest.backends.layout import (
 )
 
 _BLOCK = 256
+# _TEST and _UPPER are the halves of a split.
+_SLOT, _NODE, _LEAF, _COUNT, _TEST, _UPPER, _CODE, _QUANTITIES = range(8)
 
 
 class Walk(NamedTuple):
@@ -26,49 +38,76 @@ class Walk(NamedTuple):
 
     entries: Array  # the rows
     reached: Array  # their leaves, numbered within the tree
-    walkers: Array  # those of a block that are still on their way: slot, node, leaf, count
+    walkers: Array  # of a block, those on their way: [one of the quantities below, walker]
+    starts: Array  # where each walker's row starts in the codes
 
     @classmethod
     def for_rows(cls, rows: int) -> "Walk":
         entries, reached = np.empty((2, rows + LANES), np.uint32)
-        return cls(entries, reached, np.empty((_BLOCK, 4), np.uint32))
+        walkers = aligned_zeros((_QUANTITIES, _BLOCK), np.uint32)
+        return cls(entries, reached, walkers, np.empty(_BLOCK, np.int64))
+
+
+@inline
+def _step(walkers: Array, active: int) -> int:
+    """Move each walker by the split and code that it has read. Count those still on their way."""
+    walking = 0
+    for first in range(0, active, LANES):
+        count, test = load(walkers[_COUNT], first), load(walkers[_TEST], first)
+        upper = load(walkers[_UPPER], first)
+        left, moving = (
+            upper >> (LEFT_LEAVES_SHIFT - 32),
+            (count > 1) & (lane_numbers() < active - first),
+        )
+        wrapped = (load(walkers[_CODE], first) - (upper & 1)) & 0xFFFF
+        right = moving & (wrapped > (test & 0xFFFF))
+        node, leaf = load(walkers[_NODE], first), load(walkers[_LEAF], first)
+        count = select(right, count - left, select(moving, left, 1))
+        store(walkers[_NODE], first, select(right, node + left, select(moving, node + 1, node)))
+        store(walkers[_LEAF], first, select(right, leaf + left, leaf))
+        store(walkers[_COUNT], first, count)
+        walking += count_ones(bits(count > 1))
+    return walking
 
 
 @kernel
 def descend(splits: Array, seeds: Seeds, tree: int, codes: Array, walk: Walk, count: int) -> None:
     """Fill `walk.reached` for the first `count` entries, given one tree's splits.
 
-    A block of rows moves one level at a time, and those that arrive drop out. Nothing branches on
-    the data, so the cache misses of many rows overlap.
+    A block of rows moves one level at a time. Nothing branches on the data, so the cache misses of
+    many rows overlap. Rows that have arrived stay put until they are half of the block.
     """
-    entries, reached, walkers = walk
-    categorical = seeds.level_offsets.size > 0
+    entries, reached, walkers, starts = walk
+    flat, categorical = codes.reshape(codes.size), seeds.level_offsets.size > 0
     for first in range(0, count, _BLOCK):
         active = min(_BLOCK, count - first)
-        for index in range(active):
-            walkers[index, 0], walkers[index, 3] = first + index, splits.size
-            walkers[index, 1] = walkers[index, 2] = reached[first + index] = 0
-        while active and splits.size > 1:
-            remaining = np.uint64(0)
+        for index in range(0, active, LANES):
+            store(walkers[_SLOT], index, convert(lane_numbers() + (first + index), np.uint32))
+            store(walkers[_NODE], index, splat(np.uint32, 0))
+            store(walkers[_LEAF], index, splat(np.uint32, 0))
+            store(walkers[_COUNT], index, splat(np.uint32, splits.size))
+            rows = convert(load(entries, first + index) & ROW_MASK, np.int64)
+            store(starts, index, rows * codes.shape[1])
+        while active:
             for index in range(active):
-                slot, node = walkers[index, 0], walkers[index, 1]
-                leaf, leaves = walkers[index, 2], walkers[index, 3]
-                split = np.int64(splits[node])
+                split = int64(splits[walkers[_NODE, index]])
                 column = (split >> COLUMN_SHIFT) & 0xFFFF
-                code = codes[entries[slot] & ROW_MASK, column]
+                code = flat[np.uint64(starts[index] + column)]
                 if categorical and seeds.level_offsets[column] >= 0:
                     code = seeds.level_ranks[tree, seeds.level_offsets[column] + code]
-                wrapped = (code - ((split >> MISSING_RIGHT_SHIFT) & 1)) & 0xFFFF
-                right = ((split & 0xFFFF) - wrapped) >> 63  # all ones, or none
-                left = split >> LEFT_LEAVES_SHIFT
-                leaf += left & right
-                leaves = left + ((leaves - 2 * left) & right)
-                walkers[remaining, 0] = slot
-                walkers[remaining, 1] = node + 1 + ((left - 1) & right)
-                walkers[remaining, 2] = reached[slot] = leaf
-                walkers[remaining, 3] = leaves
-                remaining += np.uint64(leaves > 1)
-            active = np.int64(remaining)
+                walkers[_TEST, index], walkers[_UPPER, index] = split, split >> 32
+                walkers[_CODE, index] = code
+            if 2 * _step(walkers, active) > active:
+                continue
+            kept = np.uint64(0)
+            for index in range(active):
+                reached[walkers[_SLOT, index]] = walkers[_LEAF, index]
+                moving = walkers[_COUNT, index] > 1
+                for quantity in (_SLOT, _NODE, _LEAF, _COUNT):
+                    walkers[quantity, kept] = walkers[quantity, index]
+                starts[kept] = starts[index]
+                kept += np.uint64(moving)
+            active = int64(kept)
 
 
 @inline
@@ -120,7 +159,7 @@ def sum_leaf_values(
         of_tree = values[trees.offsets[tree] :]
         for slot in range(count):
             query, leaf = walk.entries[slot], walk.reached[slot]
-            prefetch(of_tree, np.int64(walk.reached[slot + LANES]) * width)
+            prefetch(of_tree, int64(walk.reached[slot + LANES]) * width)
             counts[query] += 1
             sums[query, 0] += of_tree[leaf, 0]
             for channel in range(1, width):
@@ -139,7 +178,7 @@ def widen(
             node = first = trees.offsets[tree]
             count = trees.offsets[tree + 1] - first
             while count > 1:
-                left = np.int64(trees.splits[node]) >> LEFT_LEAVES_SHIFT
+                left = int64(trees.splits[node]) >> LEFT_LEAVES_SHIFT
                 right = leaf >= first + left
                 child, child_count = (first + left, count - left) if right else (first, left)
                 if leaves.ends[child + child_count - 1] - leaves.begins[child] < size:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest.backends.cpu.gram import Gram, add_rows, centred_dot, prefetch_row, take_sums
-from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.jit import inline, int64, kernel
 from gpuforest.backends.cpu.lanes import count_ones, lowest_one, prefetch
 from gpuforest.backends.layout import Array, LocalData, Neighbourhoods, Summaries
 
@@ -26,7 +26,8 @@ def _find_spans(neighbourhoods: Neighbourhoods, query: int, spans: Array) -> Non
 
 @inline
 def _summary(neighbourhoods: Neighbourhoods, summaries: Summaries, query: int, tree: int) -> int:
-    return summaries.index[neighbourhoods.found[query, tree]] if summaries.index.size else -1
+    leaf = neighbourhoods.found[query, tree]
+    return summaries.index[leaf] if summaries.index.size and leaf >= 0 else -1
 
 
 @kernel
@@ -53,7 +54,7 @@ def weight_rows(
         for tree in range(len(spans)):
             for position in range(spans[tree, 0], spans[tree, 1]):
                 row = np.uint32(members[np.uint64(position)])
-                column = np.int64(np.uint32(columns[row]) if columns.size else row)
+                column = int64(np.uint32(columns[row]) if columns.size else row)
                 marks[column >> 6] |= 1 << (column & 63)
                 marked_words[column >> 12] |= 1 << ((column >> 6) & 63)
 
@@ -74,7 +75,7 @@ def weight_rows(
             share = 1.0 / max(1, spans[tree, 1] - spans[tree, 0])
             for position in range(spans[tree, 0], spans[tree, 1]):
                 row = np.uint32(members[np.uint64(position)])
-                column = np.int64(np.uint32(columns[row]) if columns.size else row)
+                column = int64(np.uint32(columns[row]) if columns.size else row)
                 rank = count_ones(marks[column >> 6] & ~(-1 << (column & 63)))
                 weight = share * weights[row] if weights.size else share
                 data[np.uint64(word_starts[column >> 6] + rank)] += weight
@@ -126,11 +127,7 @@ def moments(
         count = 0
         for tree in range(len(spans)):
             begin, end = spans[tree, 0], spans[tree, 1]
-            if begin == end:
-                continue
-            summary = _summary(neighbourhoods, summaries, query, tree)
-            if summary >= 0:
-                _add_summary(summaries, summary, origins[query], u, matrices[query])
+            if begin == end or _summary(neighbourhoods, summaries, query, tree) >= 0:
                 continue
             share = 1.0 / (end - begin)
             for position in range(begin, end):
@@ -140,14 +137,18 @@ def moments(
                 # A stale slot cannot name this row, so the table is never cleared.
                 row = np.uint32(members[np.uint64(position)])
                 slot = recent[row & (RECENT - 1)]
-                is_new = np.int64((slot >= count) | (rows[slot] != row))
+                is_new = int64((slot >= count) | (rows[slot] != row))
                 rows[np.uint64(count)], weights[np.uint64(count)] = row, 0.0
                 place = np.uint16(slot + ((count - slot) & -is_new))
                 recent[row & (RECENT - 1)] = place
                 weights[place] += share
                 count += is_new
         _add_listed(gram, count, data)
-        take_sums(gram, matrices[query])
+        take_sums(gram, len(u), matrices, query * len(u) * len(u))
+        for tree in range(len(spans)):
+            summary = _summary(neighbourhoods, summaries, query, tree)
+            if summary >= 0:
+                _add_summary(summaries, summary, origins[query], u, matrices[query])
 
 
 @kernel
@@ -178,7 +179,7 @@ def influences(
             if tree + 4 < len(spans):
                 ahead = spans[tree + 4, 0]
                 for position in range(ahead, min(ahead + 8, spans[tree + 4, 1])):
-                    prefetch_row(linear, y, np.int64(members[position]))
+                    prefetch_row(linear, y, int64(members[position]))
             if begin == end:
                 continue
             summary = _summary(neighbourhoods, summaries, query, tree)
@@ -189,7 +190,7 @@ def influences(
                     )
                 continue
             for position in range(begin, end):
-                row = np.int64(np.uint32(members[position]))
+                row = int64(np.uint32(members[position]))
                 outcome = y[row] - origin[features]
                 error = (
                     residual[0] + residual[-1] * outcome + centred_dot(linear, row, padded, stride)

@@ -7,25 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.cholesky import factorise, substitute
+from gpuforest.backends.cpu.cholesky import Cholesky, factorise, substitute
+from gpuforest.backends.cpu.columns import AHEAD
 from gpuforest.backends.cpu.gram import (
     Gram,
     add_rows,
-    aligned_zeros,
     centred_dot,
     prefetch_row,
     take_sums,
 )
 from gpuforest.backends.cpu.jit import inline, kernel
-from gpuforest.backends.cpu.lanes import HALF, LANES, splat, store
+from gpuforest.backends.cpu.lanes import HALF, load_half, store, zeros_like
 from gpuforest.backends.cpu.sampling import ROW_MASK
-from gpuforest.backends.layout import ROW_BITS, Array, Training
+from gpuforest.backends.layout import ROW_BITS, TILE_ROWS, Array, Training
 
 # A large node fits its line to every fourth row. What that leaves of the trend gains a split less
 # than noise does.
 _MAX_STEP = 4
 _FITTED_ROWS = 512
-_AHEAD = 12
 
 
 class Ridge(NamedTuple):
@@ -33,17 +32,15 @@ class Ridge(NamedTuple):
 
     gram: Gram
     sums: Array
-    factors: Array
-    side: Array
+    cholesky: Cholesky
     line: Array  # the features' means, then their slopes
 
     @classmethod
     def for_features(cls, features: int) -> "Ridge":
         return cls(
             Gram.for_rows(_FITTED_ROWS, features),
-            np.zeros((features + 2, features + 2)),
-            aligned_zeros((features, features, LANES), np.float64),
-            aligned_zeros((features, LANES), np.float64),
+            np.zeros((features + 2 + HALF, features + 2)),
+            Cholesky.for_size(features),
             np.zeros((2, features + HALF)),
         )
 
@@ -58,7 +55,7 @@ def mass(weights: Array, entry: int) -> float:
 def label_residuals(
     linear: Array, target: Array, weights: Array, entries: Array, ridge: Ridge, y: Array
 ) -> None:
-    gram, sums, factors, side, line = ridge
+    gram, sums, (factors, side, _), line = ridge
     rows, features = len(entries), linear.shape[1]
     first = entries[0] & ROW_MASK
     for j in range(features):
@@ -73,28 +70,31 @@ def label_residuals(
             gram.weights[count] = mass(weights, entries[position])
             count += 1
         add_rows(gram, count, linear, target)
-    sums.fill(0.0)
-    take_sums(gram, sums)
+    take_sums(gram, features + 2, sums, 0)
 
     inflation, scale = 1.01 + 0.5 * features / rows, 1.0 / sums[0, 0]
+    zeros = zeros_like(load_half(side, 0))
     for i in range(features):
         mean = sums[0, i + 1] * scale
         line[0, i] = gram.origin[i] + mean
-        for j in range(i + 1):
-            covariance = sums[i + 1, j + 1] - mean * sums[0, j + 1]
-            if j == i:  # a constant feature has only zeros, and gets a slope of 0
-                covariance = max(covariance * inflation, 1e-9 * sums[i + 1, i + 1], 1e-200)
-            store(factors, (i * features + j) * LANES, splat(np.float64, covariance))
-        side[i].fill(0.0)
-    solvable = factorise(factors, side)
+        for j in range(i):
+            store(factors[i], j * HALF, zeros + (sums[i + 1, j + 1] - mean * sums[0, j + 1]))
+        # The floors outweigh rounding, and give a constant feature the slope 0.
+        square = sums[i + 1, i + 1]
+        penalised = max((square - mean * sums[0, i + 1]) * inflation, 1e-9 * square, 1e-200)
+        store(factors[i], i * HALF, zeros + penalised)
+    solvable = factorise(factors, features, side)
     for i in range(features):
-        side[i, 0] = sums[i + 1, -1] - sums[0, i + 1] * scale * sums[0, -1]
-    substitute(factors, side)
+        with_y = sums[i + 1, features + 1] - sums[0, i + 1] * scale * sums[0, features + 1]
+        store(side, i * HALF, zeros + with_y)
+    substitute(factors, features, side)
     for i in range(features):
         line[1, i] = side[i, 0] if solvable else 0.0
 
     for position in range(rows):
-        prefetch_row(linear, target, entries[min(position + _AHEAD, rows - 1)] & ROW_MASK)
+        if rows > TILE_ROWS:
+            ahead = entries[np.uint64(min(position + AHEAD, rows - 1))]
+            prefetch_row(linear, target, ahead & ROW_MASK)
         row = entries[position] & ROW_MASK
         trend = centred_dot(linear, row, line, line.shape[1])
         y[position] = (target[row] - gram.origin[features]) - trend

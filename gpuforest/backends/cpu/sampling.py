@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.jit import inline, int64, kernel
 from gpuforest.backends.cpu.lanes import (
     LANES,
     Vector,
@@ -83,9 +83,9 @@ def draw(
 
         size, in_bag = sampling.n_units, places < sampling.n_units
         if sampling.bag:
-            places = shuffle(np.int64(keys[BAG_KEY]), places, size)
+            places = shuffle(int64(keys[BAG_KEY]), places, size)
             size, in_bag = sampling.bag, in_bag & (places < sampling.bag)
-        places = shuffle(np.int64(keys[SAMPLE_KEY]), places, size)
+        places = shuffle(int64(keys[SAMPLE_KEY]), places, size)
         draws = splat(np.uint32, 0)
         for limit in sampling.limits:
             draws = select(in_bag & (places < limit), draws + 1, draws)

@@ -1,0 +1,138 @@
+"""Which columns a node tries, and their codes for a strip of its rows, LANES columns at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.jit import aligned_zeros, inline
+from gpuforest.backends.cpu.labels import STRIP_ROWS
+from gpuforest.backends.cpu.lanes import (
+    LANES,
+    Vector,
+    bits,
+    convert,
+    count_ones,
+    gather,
+    lane_numbers,
+    load,
+    load_guarded,
+    maximum,
+    minimum,
+    prefetch,
+    select,
+    splat,
+    store,
+)
+from gpuforest.backends.cpu.sampling import ROW_MASK, shuffle
+from gpuforest.backends.layout import MAX_CODE, MISSING, TILE_ROWS, Array
+
+AHEAD = 32  # rows between a prefetch and its use. A node of one tile is in cache already.
+
+
+class Columns(NamedTuple):
+    """Scratch. The first three give each column's range in the node."""
+
+    floors: Array  # the lowest code
+    lows: Array  # the lowest that is not missing
+    highs: Array
+    varying: Array  # the columns that are not constant
+    tried: Array  # those to try, unless they are simply all
+    strip: Array  # [row, lane]: codes
+
+    @classmethod
+    def for_width(cls, width: int) -> "Columns":
+        floors, lows, highs = np.zeros((3, width + LANES), np.uint16)
+        varying, tried = np.zeros((2, width + LANES), np.uint32)
+        return cls(
+            floors, lows, highs, varying, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16)
+        )
+
+
+class Group(NamedTuple):
+    """Columns that are searched together. Lanes from `size` on hold junk."""
+
+    first: int  # the first column if they are adjacent, or else its place in `Columns.tried`
+    size: int
+    adjacent: bool
+    missing: bool  # whether any has missing rows in the node
+    names: Vector
+    lows: Vector
+    spans: Vector  # codes from the low to the high
+
+
+@inline
+def prefetch_codes(codes: Array, entries: Array, position: int, column: int) -> None:
+    if len(entries) > TILE_ROWS:
+        ahead = entries[np.uint64(min(position + AHEAD, len(entries) - 1))]
+        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + column)
+
+
+@inline
+def choose_columns(
+    codes: Array, entries: Array, most: int, key: int, columns: Columns
+) -> tuple[int, bool]:
+    """How many columns to try, and whether those are simply the first so many."""
+    width, count = codes.shape[1], 0
+    for first in range(0, width, LANES):
+        floor = low = splat(np.uint16, MAX_CODE)
+        high = splat(np.uint16, 0)
+        for position in range(len(entries)):
+            prefetch_codes(codes, entries, position, min(first + LANES, width) - 1)
+            row = load_guarded(codes, (entries[position] & ROW_MASK) * width + first)
+            floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+        inside = lane_numbers() < width - first
+        store(columns.floors, first, select(inside, floor, 1))
+        store(columns.lows, first, select(inside, low + 1, 1))
+        store(columns.highs, first, select(inside, high, 1))
+        count += count_ones(bits(inside & (floor != high)))
+    # Adjacent columns load as one vector, which is worth searching a few constant ones for.
+    if count <= most and 4 * count > 3 * width:
+        return width, True
+
+    listed, wanted = 0, min(count, most)
+    for column in range(width):
+        columns.varying[np.uint64(listed)] = column
+        listed += columns.floors[column] != columns.highs[column]
+    for first in range(0, wanted, LANES):
+        places = convert(minimum(lane_numbers() + first, wanted - 1), np.uint32)
+        if wanted < count:
+            places = shuffle(key, places, count)
+        store(columns.tried, first, gather(columns.varying, places))
+    return wanted, False
+
+
+@inline
+def group_at(columns: Columns, first: int, count: int, adjacent: bool) -> Group:
+    if adjacent:
+        names, floors = convert(lane_numbers() + first, np.uint32), load(columns.floors, first)
+        lows, highs = load(columns.lows, first), load(columns.highs, first)
+    else:
+        names = load(columns.tried, first)
+        floors = gather(columns.floors, names)
+        lows, highs = gather(columns.lows, names), gather(columns.highs, names)
+    size, missing = min(LANES, count - first), bits(floors == MISSING) != 0
+    return Group(first, size, adjacent, missing, names, lows, convert(highs - lows, np.int32) + 1)
+
+
+@inline
+def stage_strip(codes: Array, entries: Array, start: int, group: Group, columns: Columns) -> None:
+    """Get ready for `codes_at` in the strip that begins at row `start` of the node."""
+    if group.adjacent:
+        return
+    tried = columns.tried[group.first :]
+    for index in range(min(STRIP_ROWS, len(entries) - start)):
+        row = codes[entries[np.uint64(start + index)] & ROW_MASK]
+        for quad in range(0, LANES, 4):
+            if quad >= group.size:
+                break
+            for step in range(4):
+                columns.strip[index, quad + step] = row[tried[quad + step]]
+
+
+@inline
+def codes_at(codes: Array, entries: Array, position: int, group: Group, columns: Columns) -> Vector:
+    if not group.adjacent:
+        return load(columns.strip, (position & (STRIP_ROWS - 1)) * LANES)
+    prefetch_codes(codes, entries, position, group.first)
+    row = entries[np.uint64(position)] & ROW_MASK
+    return load_guarded(codes, row * codes.shape[1] + group.first)

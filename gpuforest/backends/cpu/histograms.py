@@ -1,0 +1,167 @@
+"""The search in a larger node: a histogram for each column, zoomed to its range in the node.
+
+Cells are laid out as [plane, bucket, lane, half], where the halves are those of a word (see
+`labels`), bucket 0 holds the missing rows, and the side plane comes after the channels. They are
+int32 for one tile of rows and int64 for more, with the draws then moved up to bit 32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.columns import Columns, Group, codes_at, stage_strip
+from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms, allowed, imbalance, real
+from gpuforest.backends.cpu.jit import aligned_zeros, inline
+from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
+from gpuforest.backends.cpu.lanes import (
+    LANES,
+    Vector,
+    convert,
+    lane,
+    lane_numbers,
+    load,
+    load_pairs,
+    minimum,
+    select,
+    splat,
+    store,
+    zeros_like,
+)
+from gpuforest.backends.layout import MAX_BUCKETS, MISSING, Array
+
+_PAIRS = 2 * LANES
+
+
+class Histogram(NamedTuple):
+    cells: Array  # all 0 between uses
+    totals: Array  # [plane, half, lane]: the sums over all buckets
+    running: Array  # [plane, lane]: the labels so far, for the planes after the first
+
+    @classmethod
+    def for_channels(cls, channels: int, dtype: type) -> "Histogram":
+        planes = channels + 1
+        sizes = (planes * (MAX_BUCKETS + 1) * _PAIRS,), (planes, 2, LANES), (planes, LANES)
+        return cls(*(aligned_zeros(size, dtype) for size in sizes))
+
+
+@inline
+def zoom_of(rows: int, group: Group) -> Vector:
+    """Buckets for each code."""
+    return minimum(min(rows, MAX_BUCKETS) / convert(group.spans, np.float32), 1.0)
+
+
+@inline
+def last_code(rows: int, group: Group, column: int, bucket: int) -> int:
+    """The largest code of a lane that falls in the buckets up to `bucket`."""
+    if bucket == 0:
+        return MISSING
+    zoom = lane(zoom_of(rows, group), column)
+    above = int(bucket / zoom) + 1
+    while np.float32(above) * zoom >= bucket:
+        above -= 1
+    return lane(group.lows, column) + above
+
+
+@inline
+def find_slots(
+    codes: Array, entries: Array, start: int, group: Group, columns: Columns, slots: Array
+) -> None:
+    """For each row of a strip and each lane, the word within a plane that it adds to."""
+    stage_strip(codes, entries, start, group, columns)
+    zoom = select(lane_numbers() < group.size, zoom_of(len(entries), group), 0.0)
+    lanes = convert(lane_numbers(), np.uint16)
+    for index in range(min(STRIP_ROWS, len(entries) - start)):
+        row = codes_at(codes, entries, start + index, group, columns)
+        above = convert(convert(row - group.lows, np.int32), np.float32)
+        buckets = convert(convert(above * zoom, np.int32), np.uint16)
+        store(
+            slots, index * LANES, select(row == MISSING, lanes, buckets * LANES + (lanes + LANES))
+        )
+
+
+@inline
+def add_strip(
+    packed: Array, buckets: int, slots: Array, words: Words, terms: Terms, rows: int, lanes: int
+) -> None:
+    """The innermost loop. `packed` is a tile's cells as words, so one addition serves a cell."""
+    stride, per_row = buckets * LANES, min(terms.planes, len(words.channels))
+    for word in range(per_row + terms.side):
+        is_side = word == per_row
+        plane = packed[(terms.planes if is_side else word) * stride :]
+        addends, step = (words.side, 0) if is_side else (words.channels[word], stride)
+        for row in range(rows):
+            addend, base = addends[row], np.uint64(words.planes[row] * step)
+            for quad in range(0, LANES, 4):
+                if quad >= lanes:
+                    break
+                for column in range(quad, quad + 4):
+                    plane[base + slots[row, column]] += addend
+
+
+@inline
+def flush(packed: Array, buckets: int, terms: Terms, whole: Array) -> None:
+    """Move a tile's sums into the cells of a whole node."""
+    for cell in range((terms.planes + terms.side) * buckets * LANES):
+        word, packed[cell] = packed[cell], 0
+        draws, rows = (word & 0xFFFFFFFF) >> TALLY_BITS, word & (2**TALLY_BITS - 1)
+        whole[2 * cell] += draws << 32 | rows
+        whole[2 * cell + 1] += word >> 32
+
+
+@inline
+def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: bool) -> Best:
+    """A cut is the last bucket on the left. Clears the histogram."""
+    cells, totals, running = histogram
+    shift = TALLY_BITS if cells.itemsize == 4 else 32
+    stride, zeros = buckets * _PAIRS, zeros_like(load(cells, 0))
+    side = terms.planes * stride
+
+    all_tallies = zeros
+    for plane in range(terms.planes + terms.side):
+        lows = highs = zeros
+        for cell in range(plane * stride, (plane + 1) * stride, _PAIRS):
+            low, high = load_pairs(cells, cell)
+            lows, highs = lows + low, highs + high
+        store(totals, plane * _PAIRS, lows)
+        store(totals, plane * _PAIRS + LANES, highs)
+        if plane < terms.planes:
+            all_tallies += lows
+    all_rows, all_labels = all_tallies & ((1 << shift) - 1), load(totals, LANES)
+    all_treated, all_weights = zeros, all_tallies >> shift
+    if terms.side:
+        all_treated = load(totals, terms.planes * _PAIRS)
+        all_weights = load(totals, terms.planes * _PAIRS + LANES)
+
+    scores, cuts, rows_left = splat(np.float32, 0.0), splat(np.int32, 0), zeros
+    for first in range(0 if missing else 1, 2):
+        tallies = labels = weights = treated = zeros
+        for plane in range(1, terms.planes):
+            store(running, plane * LANES, zeros)
+        for bucket in range(first, buckets - 1):
+            cell = bucket * _PAIRS
+            low, high = load_pairs(cells, cell)
+            tallies, labels = tallies + low, labels + high
+            for plane in range(1, terms.planes):
+                low, high = load_pairs(cells, plane * stride + cell)
+                tallies += low
+                store(running, plane * LANES, load(running, plane * LANES) + high)
+            if terms.side:
+                low, high = load_pairs(cells, side + cell)
+                treated, weights = treated + low, weights + high
+            else:
+                weights = tallies >> shift
+
+            left, right = real(weights), real(all_weights - weights)
+            score = imbalance(labels, all_labels, left, right)
+            for plane in range(1, terms.planes):
+                both = load(totals, plane * _PAIRS + LANES)
+                score += imbalance(load(running, plane * LANES), both, left, right)
+            score /= left * right
+            rows = tallies & ((1 << shift) - 1)
+            better = (score > scores) & allowed(terms, rows, all_rows, treated, all_treated)
+            scores, rows_left = select(better, score, scores), select(better, rows, rows_left)
+            cuts = select(better, bucket + first * MISSING_RIGHT, cuts)
+
+    for cell in range(0, side + terms.side * stride, LANES):
+        store(cells, cell, zeros)
+    return Best(scores, cuts, convert(rows_left, np.int32), np.float64(lane(all_weights, 0)))
