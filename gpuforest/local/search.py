@@ -102,12 +102,14 @@ def _descend(
     tuner: Tuner, errors: Callable[[int], np.ndarray], sizes: tuple[int, ...], start: int
 ) -> int:
     """The best of the sizes around `start`. A walk goes on until it is worse beyond its noise."""
-    best = start
-    for walk in (sizes[sizes.index(start) + 1 :], sizes[: sizes.index(start)][::-1]):
+    best, place = start, sizes.index(start)
+    for walk in (sizes[place + 1 :], sizes[:place][::-1]):
         for size in walk:
             excess = errors(size) - errors(best)
             if tuner.mean(excess) < 0:
                 best = size
             elif not tuner.mean(excess) < tuner.standard_error(excess):
                 break
+        if best != start:
+            break
     return best
