@@ -244,7 +244,7 @@ class LocalLinearCausalForest(LocalForest):
 
     def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
         """Slopes of an effect are mostly noise; the columns that trees split on are the likely ones."""
-        own = as_shares(gains[columns]) ** 2 if gains[columns].any() else np.ones(len(columns))
+        own = as_shares(gains[columns]) if gains[columns].any() else np.ones(len(columns))
         return np.concatenate([own, [0.0], own])
 
     def average_treatment_effect(self, subset: ArrayLike | None = None) -> AverageEffect:

@@ -4,6 +4,7 @@ One deep pilot forest for each rule is read at several leaf sizes. A pilot has f
 flatters large leaves, so its error is extrapolated in 1/trees from half of the pilot and all of it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -18,6 +19,8 @@ from gpuforest.local.tuning import Reader, Tuner
 LEAF_SIZES = (1, 2, 5, 15, 45, 135, 400, 1200)
 _RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
 _FIRST_SIZE = 5
+# Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
+_WIDENED = 0.7
 # A later rule wins unless it is worse by two standard errors, or by this share of the error.
 _TIE = 0.005
 
@@ -37,9 +40,8 @@ def search(
         return rule, sizes[0]
 
     # Trees that count for each tuning row. Where those rows can be spared, every tree does.
-    counting = int(np.clip(2**19 // rows, 16, 64))
     spared = _without_tuning_rows(tuner, plan.sampling, rows)
-    counting = min(counting, max(8, n_trees // 8))
+    counting = min(max(2**18 // rows, 16 if spared else 32), max(8, n_trees // (8 if spared else 2)))
     keys = tree_keys(seed, PILOT, counting if spared else 2 * counting)
 
     size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], None
@@ -86,7 +88,7 @@ def _errors(
     size: int,
 ) -> np.ndarray:
     """Each tuning row's squared error in the real forest, at the best ridge."""
-    with_trees = readers(size)
+    with_trees = readers(math.ceil(_WIDENED * size))
     penalties = tuner.penalties(tuner.shape(tuner.strengths(with_trees(trees), 512)), _RIDGES)
     errors = tuner.errors(with_trees(trees), penalties)
     best = errors[tuner.best(errors)]

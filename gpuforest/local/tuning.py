@@ -141,7 +141,10 @@ class Tuner:
 
     def shape(self, strengths: Strengths, relevance: Array = 1.0) -> Penalty:
         """The penalty at a ridge of 1, or for "identity" at about the features' own scale."""
-        explained, second_moments = strengths.explained * relevance, strengths.second_moments
+        # Squared, because a slope that is only noise explains something too.
+        explained = strengths.explained * relevance
+        explained = (explained / max(explained.max(initial=0), 1e-300)) ** 2
+        second_moments = strengths.second_moments
         penalised = np.ones(len(explained), bool)
         penalised[self.model.unpenalised()] = False
         shares, scale = penalised.astype(np.float64), 1.0
