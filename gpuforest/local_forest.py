@@ -82,8 +82,7 @@ class LocalForest(StandardErrors):
         rows = sampling.some_rows(
             runtime, data.units, len(data.codes), count, [seed, sampling.TUNING_ROWS]
         )
-        tamed = targets.copy()
-        tamed[:, 0], tamed_weights = tame(runtime, targets[:, 0], data.weights, rows)
+        tamed, tamed_weights = tame(runtime, targets, data.weights, rows)
 
         plain = self._plan(runtime, data, pilot_draws, next(iter(split_rules.values())), tamed)
         columns = self._linear_columns(runtime, data, plain, rows, seed)

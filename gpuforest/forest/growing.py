@@ -35,9 +35,17 @@ class Part(NamedTuple):
     leaves: Leaves | None
 
 
+def _sizes(runtime: Runtime, trees: Trees, leaves: Leaves) -> Array:
+    xp, lasts = runtime.xp, trees.offsets[1:] - 1
+    squares = leaves.ends - leaves.begins
+    squares *= squares
+    squares = xp.cumsum(squares, out=squares)[lasts]
+    squares[1:] -= squares[:-1].copy()
+    return xp.stack([leaves.ends[lasts] - leaves.begins[trees.offsets[:-1]], squares], axis=1)
+
+
 def grow_parts(runtime: Runtime, plan: Plan, keys: np.ndarray) -> Iterator[Part]:
-    backend, xp = runtime.backend, runtime.xp
-    training, rules, sampling = plan.training, plan.rules, plan.sampling
+    backend, training, rules, sampling = runtime.backend, plan.training, plan.rules, plan.sampling
     stop = np.zeros(1, np.uint8)
 
     def grow(batch: slice) -> Part:
@@ -46,13 +54,7 @@ def grow_parts(runtime: Runtime, plan: Plan, keys: np.ndarray) -> Iterator[Part]
         trees, leaves, gains = backend.grow(training, rules, sampling, seeds, stop)
         if stop[0]:
             raise InterruptedError
-        lasts = trees.offsets[1:] - 1
-        members = leaves.ends[lasts] - leaves.begins[trees.offsets[:-1]]
-        squares = leaves.ends - leaves.begins
-        squares *= squares
-        squares = xp.cumsum(squares, out=squares)[lasts]
-        squares[1:] -= squares[:-1].copy()
-        sizes = xp.stack([members, squares], axis=1)
+        sizes = _sizes(runtime, trees, leaves)
         if plan.leaf_means:
             return Part(
                 trees, seeds, gains, sizes, backend.leaf_means(leaves, training, rules), None

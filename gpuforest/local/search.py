@@ -19,6 +19,7 @@ from gpuforest.local.tuning import Reader, Tuner
 LEAF_SIZES = (1, 2, 5, 15, 45, 135, 400, 1200)
 _RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
 _FIRST_SIZE = 5
+_MOST_ROWS = 2**19  # in a pilot tree. Beyond that, the best leaf size changes slowly.
 # Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
 _WIDENED = 0.7
 # A later rule wins unless it is worse by two standard errors, or by this share of the error.
@@ -41,7 +42,9 @@ def search(
 
     # Trees that count for each tuning row. Where those rows can be spared, every tree does.
     spared = _without_tuning_rows(tuner, plan.sampling, rows)
-    counting = min(max(2**18 // rows, 16 if spared else 32), max(8, n_trees // (8 if spared else 2)))
+    counting = min(
+        max(2**18 // rows, 16 if spared else 32), max(8, n_trees // (8 if spared else 2))
+    )
     keys = tree_keys(seed, PILOT, counting if spared else 2 * counting)
 
     size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], None
@@ -52,13 +55,16 @@ def search(
         readers = tuner.pilot_readers(grow_forest(tuner.runtime, plan, keys)[0])
         share = 1 - len(keys) / (n_trees * (0.5 if spared else 1))
         errors = cache(partial(_errors, tuner, readers, name, len(keys), max(0.0, share)))
-        own = _descend(tuner, errors, sizes, size)
+        own, tried = _descend(tuner, errors, sizes, size)
         if best is not None:
             excess = errors(own) - best
             if tuner.mean(excess) > min(2 * tuner.standard_error(excess), _TIE * tuner.mean(best)):
                 continue
         rule, size, best = name, own, errors(own)
-    return rule, size
+        # Sizes that are about as good are averaged, which steadies the choice and refines it.
+        support = tuner.support(np.array([errors(each) for each in tried]))
+        blended = round(math.exp(np.average(np.log(tried), weights=support)))
+    return rule, blended
 
 
 def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Sampling | None:
@@ -70,7 +76,7 @@ def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Samplin
     drawable[tuner.rows] = False
     units = xp.where(drawable, xp.cumsum(drawable) - 1, -1).astype(np.int32)
     count = sampling.n_units - len(tuner.rows)
-    limits = xp.minimum(sampling.limits, count // 2 if sampling.bag else count)
+    limits = xp.minimum(sampling.limits, min(_MOST_ROWS, count // 2 if sampling.bag else count))
     bag, choosers = (
         (count // 2, int(limits[0]) * sampling.choosers // int(sampling.limits[0]))
         if sampling.bag
@@ -102,11 +108,15 @@ def _errors(
 
 def _descend(
     tuner: Tuner, errors: Callable[[int], np.ndarray], sizes: tuple[int, ...], start: int
-) -> int:
-    """The best of the sizes around `start`. A walk goes on until it is worse beyond its noise."""
-    best, place = start, sizes.index(start)
+) -> tuple[int, list[int]]:
+    """The best of the sizes around `start`, and all that were tried.
+
+    A walk goes on until the error is worse by more than its noise.
+    """
+    best, tried, place = start, [start], sizes.index(start)
     for walk in (sizes[place + 1 :], sizes[:place][::-1]):
         for size in walk:
+            tried.append(size)
             excess = errors(size) - errors(best)
             if tuner.mean(excess) < 0:
                 best = size
@@ -114,4 +124,4 @@ def _descend(
                 break
         if best != start:
             break
-    return best
+    return best, tried

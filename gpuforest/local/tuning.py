@@ -33,20 +33,23 @@ class Strengths(NamedTuple):
     second_moments: np.ndarray
 
 
-def tame(runtime: Runtime, y: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
-    """y and the optional weights for tuning, which a few wild values must not capture.
+def tame(runtime: Runtime, targets: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
+    """Targets and optional weights for tuning, which a few wild y must not capture.
 
     Wild is beyond the 1-99% range by four such ranges, so that a heavy tail keeps its shape. Such
     rows are clipped and all but lose their weight. A y that is nearly always the same has none.
     """
+    y = targets[:, 0]
     sample = runtime.backend.to_host(y[rows])
     low = float(np.quantile(sample, 0.01, method="higher"))
     high = float(np.quantile(sample, 0.99, method="lower"))
     reach = 4 * (high - low)
     if reach == 0 or not (wild := (y < low - reach) | (y > high + reach)).any():
-        return y, weights
+        return targets, weights
     weights = runtime.xp.where(wild, 1e-9, 1.0) * (weights if weights.size else 1.0)
-    return runtime.xp.clip(y, low - reach, high + reach), weights
+    tamed = targets.copy()
+    tamed[:, 0] = runtime.xp.clip(y, low - reach, high + reach)
+    return tamed, weights
 
 
 @dataclass
@@ -171,19 +174,23 @@ class Tuner:
 
         return self.runtime.backend.to_host(reader(slice(None), read)).T
 
-    def best(self, errors: np.ndarray) -> int:
-        """The median penalty, when each counts by a tempered likelihood of its errors.
+    def support(self, errors: np.ndarray) -> np.ndarray:
+        """A tempered likelihood for each row of errors, and 1 for the best.
 
-        The least error alone is a poor guide where the curve is flat: it is noisy, and leans to
-        light penalties, whose shape was learnt from the same rows.
+        The least error alone is a poor guide where a curve is flat: it is noisy, and leans to light
+        penalties, whose shape was learnt from the same rows.
         """
         means = np.array([self.mean(row) for row in errors])
         if not means.min() > 0:  # an exact fit, or no row out of bag
-            return int(np.argmin(means)) if means.min() == 0 else len(means) // 2
+            return 1.0 * ~(means > means.min())
         weights = self._weights[~np.isnan(errors[0])]
         rows = weights.sum() ** 2 / (weights**2).sum()
-        support = np.cumsum(np.exp((1 - means / means.min()) * rows / 4))
-        return int(np.searchsorted(support, support[-1] / 2))
+        return np.exp((1 - means / means.min()) * rows / 4)
+
+    def best(self, errors: np.ndarray) -> int:
+        """The median of ascending penalties, by their support."""
+        cumulative = np.cumsum(self.support(errors))
+        return int(np.searchsorted(cumulative, cumulative[-1] / 2))
 
     def mean(self, errors: np.ndarray) -> float:
         known = ~np.isnan(errors)

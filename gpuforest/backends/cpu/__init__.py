@@ -115,7 +115,8 @@ class CpuBackend:
         growing.grow(training, rules, sampling, seeds, stop, scratch, grown)
         del scratch
         count = grown.offsets[-1]
-        trees = Trees(grown.splits[:count].copy(), grown.offsets)
+        grown.splits.resize(count, refcheck=False)
+        trees = Trees(grown.splits, grown.offsets)
         return trees, _leaves(grown.starts[: count + 1], grown.members), grown.gains
 
     def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array) -> Leaves:

@@ -61,10 +61,36 @@ class Group(NamedTuple):
 
 
 @inline
-def prefetch_codes(codes: Array, entries: Array, position: int, column: int) -> None:
+def prefetch_codes(codes: Array, entries: Array, position: int, first: int, last: int) -> None:
+    """Ask early for columns `first` to `last` of a later row, which may straddle two lines."""
     if len(entries) > TILE_ROWS:
         ahead = entries[np.uint64(min(position + AHEAD, len(entries) - 1))]
-        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + column)
+        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + first)
+        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + last)
+
+
+@inline
+def _find_ranges(codes: Array, entries: Array, columns: Columns) -> int:
+    """Count the columns that vary. A strip's rows come from memory once for all columns."""
+    width, count = codes.shape[1], 0
+    for start in range(0, len(entries), STRIP_ROWS):
+        count = 0
+        for first in range(0, width, LANES):
+            floor = low = splat(np.uint16, MAX_CODE)
+            high = splat(np.uint16, 0)
+            if start:
+                floor, low = load(columns.floors, first), load(columns.lows, first) - 1
+                high = load(columns.highs, first)
+            for position in range(start, min(len(entries), start + STRIP_ROWS)):
+                prefetch_codes(codes, entries, position, first, min(first + 2 * LANES, width) - 1)
+                row = load_guarded(codes, (entries[np.uint64(position)] & ROW_MASK) * width + first)
+                floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+            inside = lane_numbers() < width - first
+            store(columns.floors, first, select(inside, floor, 1))
+            store(columns.lows, first, select(inside, low + 1, 1))
+            store(columns.highs, first, select(inside, high, 1))
+            count += count_ones(bits(inside & (floor != high)))
+    return count
 
 
 @inline
@@ -72,19 +98,7 @@ def choose_columns(
     codes: Array, entries: Array, most: int, key: int, columns: Columns
 ) -> tuple[int, bool]:
     """How many columns to try, and whether those are simply the first so many."""
-    width, count = codes.shape[1], 0
-    for first in range(0, width, LANES):
-        floor = low = splat(np.uint16, MAX_CODE)
-        high = splat(np.uint16, 0)
-        for position in range(len(entries)):
-            prefetch_codes(codes, entries, position, min(first + LANES, width) - 1)
-            row = load_guarded(codes, (entries[position] & ROW_MASK) * width + first)
-            floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
-        inside = lane_numbers() < width - first
-        store(columns.floors, first, select(inside, floor, 1))
-        store(columns.lows, first, select(inside, low + 1, 1))
-        store(columns.highs, first, select(inside, high, 1))
-        count += count_ones(bits(inside & (floor != high)))
+    width, count = codes.shape[1], _find_ranges(codes, entries, columns)
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
     if count <= most and 4 * count > 3 * width:
         return width, True
@@ -121,6 +135,7 @@ def stage_strip(codes: Array, entries: Array, start: int, group: Group, columns:
         return
     tried = columns.tried[group.first :]
     for index in range(min(STRIP_ROWS, len(entries) - start)):
+        prefetch_codes(codes, entries, start + index, 0, codes.shape[1] - 1)
         row = codes[entries[np.uint64(start + index)] & ROW_MASK]
         for quad in range(0, LANES, 4):
             if quad >= group.size:
@@ -133,6 +148,6 @@ def stage_strip(codes: Array, entries: Array, start: int, group: Group, columns:
 def codes_at(codes: Array, entries: Array, position: int, group: Group, columns: Columns) -> Vector:
     if not group.adjacent:
         return load(columns.strip, (position & (STRIP_ROWS - 1)) * LANES)
-    prefetch_codes(codes, entries, position, group.first)
+    prefetch_codes(codes, entries, position, group.first, group.first + group.size - 1)
     row = entries[np.uint64(position)] & ROW_MASK
     return load_guarded(codes, row * codes.shape[1] + group.first)

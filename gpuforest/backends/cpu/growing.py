@@ -73,7 +73,7 @@ def _partition(codes: Array, node: Node, split: Split, entries: Array, y: Array)
     left, right = 0, split.rows_left
     below, above, lowest = 0, MAX_CODE, MAX_CODE
     for position in range(rows):
-        prefetch_codes(codes, node.entries, position, split.column)
+        prefetch_codes(codes, node.entries, position, split.column, split.column)
         entry = node.entries[position]
         code = int64(codes[entry & ROW_MASK, column])
         wrapped = (code - wrap) & 0xFFFF

@@ -3,7 +3,9 @@
 `starts` holds where each leaf of a run begins in `members`, and then where the last one ends.
 """
 
+from gpuforest.backends.cpu.columns import AHEAD
 from gpuforest.backends.cpu.jit import inline, int64, kernel
+from gpuforest.backends.cpu.lanes import prefetch
 from gpuforest.backends.cpu.lookup import Walk, descend
 from gpuforest.backends.cpu.sampling import FILLING, ROW_MASK, draw
 from gpuforest.backends.layout import (
@@ -98,7 +100,10 @@ def prune(splits: Array, starts: Array, filled_before: Array, stack: Array) -> i
 def leaf_means(leaves: Leaves, targets: Array, weights: Array, classes: bool, means: Array) -> None:
     for leaf in range(len(means)):
         begin, end = leaves.begins[leaf], leaves.ends[leaf]
-        for row in leaves.members[begin:end]:
+        for position in range(begin, end):
+            ahead = leaves.members[min(position + AHEAD, len(leaves.members) - 1)]
+            prefetch(targets, int64(ahead) * targets.shape[1])
+            row = leaves.members[position]
             weight = 1.0
             if weights.size:
                 weight = weights[row]
