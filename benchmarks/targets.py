@@ -67,14 +67,14 @@ HOST_PEERS = [
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
-# finish them all in about ten minutes on two cores; --tree-factor raises that. Beside grf there are
+# finish them all in about twenty minutes on two cores; --tree-factor raises that. Beside grf there are
 # never fewer than its tuning needs.
 _cpu, _gpu = {"device": "cpu", "data": "mixed"}, {"device": "cuda"}
 TABLES = {
-    "medium": (AT_EVERY_SIZE, _cpu | {"trees": 32}),
-    "wide": (AT_EVERY_SIZE, _cpu | {"rows": 10_000, "columns": 100, "trees": 48}),
+    "medium": (AT_EVERY_SIZE, _cpu | {"trees": 100}),
+    "wide": (AT_EVERY_SIZE, _cpu | {"rows": 10_000, "columns": 100, "trees": 200}),
     "tall": (AT_EVERY_SIZE, _cpu | {"rows": 1_000_000, "columns": 10, "trees": 6}),
-    "others": (OTHER_FORESTS, _cpu | {"trees": 24}),
+    "others": (OTHER_FORESTS, _cpu | {"trees": 100}),
     "gpu": (GPU_SECONDS, _gpu),
     "gpu-peers": (GPU_PEERS, _gpu),
     "gpu-host-peers": (HOST_PEERS, _gpu),

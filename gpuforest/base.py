@@ -267,7 +267,9 @@ class BaseForest(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_fitted" in state:
-            self._adopt(self._fitted, "cpu" if self.device == "cpu" else "auto")
+            # A model that was fitted on a GPU must still open on a machine without one.
+            stranded = self.device != "cpu" and get_backend("auto").name == "cpu"
+            self._adopt(self._fitted, "cpu" if stranded else self.device)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

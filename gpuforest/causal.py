@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends.layout import Array, Labels, LocalData, Training
 from gpuforest.backends.runtime import Runtime
-from gpuforest.base import as_shares
+from gpuforest.base import as_shares, warn_of_gaps
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import open_table
 from gpuforest.data.vectors import read_numbers, read_weights
@@ -174,7 +174,7 @@ class LocalLinearCausalForest(LocalForest):
 
         queries = self._fitted.forest.out_of_bag(runtime)
         effects = runtime.stack(self._estimates(runtime, queries), queries.size)[:, 0]
-        # Scores are valid with any effect that has not seen the row, so a gap takes the overall one.
+        # Scores are valid with any effect that has not seen the row, so gaps take the overall one.
         effects = xp.where(
             xp.isnan(effects),
             data.keep(runtime, t * y).sum() / data.keep(runtime, t * t).sum(),
@@ -225,7 +225,7 @@ class LocalLinearCausalForest(LocalForest):
     def _expected(
         self, runtime: Runtime, data: Dataset, seed: int, target: Array, linear: bool
     ) -> Array:
-        """The target's mean given x, out of bag. A plain forest keeps it within the target's range."""
+        """The target's mean given x, out of bag. A plain forest stays within its range."""
         forest = LocalLinearForestRegressor(
             max(32, self.n_estimators // 4), linear_features="auto" if linear else []
         )
@@ -243,9 +243,15 @@ class LocalLinearCausalForest(LocalForest):
         return EffectModel(features, LocalData(design, y.copy(), training.weights), 0.0, unset)
 
     def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
-        """Slopes of an effect are mostly noise; the columns that trees split on are the likely ones."""
+        """Slopes of an effect are mostly noise; those of columns that are split on, less so."""
         own = as_shares(gains[columns]) if gains[columns].any() else np.ones(len(columns))
         return np.concatenate([own, [0.0], own])
+
+    def _estimate(self, X: Any, out_of_bag: bool = False) -> Array:
+        effects = super()._estimate(X, out_of_bag)
+        return (
+            effects if out_of_bag else warn_of_gaps(effects, "neighbours that differ in treatment")
+        )
 
     def average_treatment_effect(self, subset: ArrayLike | None = None) -> AverageEffect:
         """The average effect over the training rows, as ``(estimate, std_error)``.
@@ -285,8 +291,8 @@ class LocalLinearCausalForest(LocalForest):
     ) -> float:
         """Minus the mean of (y - t × effect)² on new rows, with y and the treatment t centred.
 
-        Arguments are as for `fit`. The centring uses these rows alone and a fixed seed, so it is the
-        same for models that are compared on them.
+        Arguments are as for `fit`. The centring uses these rows alone and a fixed seed, so it is
+        the same for models that are compared on them.
         """
         effects, runtime = self.predict(X), self._runtime(self.device_)
         backend, given = (

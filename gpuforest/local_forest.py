@@ -54,7 +54,7 @@ class LocalForest(StandardErrors):
     def _local_model(
         self, runtime: Runtime, features: Features, values: Array, training: Training, rows: Array
     ) -> LocalModel:
-        """The model for these targets and weights, with any penalty. `rows` are a sample of them."""
+        """The model for these targets and weights, with any penalty. `rows` are a sample."""
         raise NotImplementedError
 
     def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
@@ -122,7 +122,7 @@ class LocalForest(StandardErrors):
     def _samplings(
         self, runtime: Runtime, data: Dataset, choosing: float | None
     ) -> tuple[Sampling, Sampling]:
-        """The forest's, and one for tuning: the same, unless that leaves too few rows out of bag."""
+        """The forest's, and one for tuning: the same, unless too few rows are out of bag."""
         size = sample_size(self.max_samples or 0.5, data.n_units)
         if choosing is None:
             draws = sampling.subsample(runtime, data, size)
@@ -175,11 +175,12 @@ class LocalForest(StandardErrors):
             chosen = schema.positions(wanted, "linear_features")
             if unfit := sorted(set(chosen) - set(columns)):
                 raise ValueError(
-                    f"linear_features has {schema.label(unfit[0])}, a category with more than two levels."
+                    f"linear_features has {schema.label(unfit[0])}, a category with more than two "
+                    "levels."
                 )
             columns = chosen
         elif wanted == "auto" and len(columns) > _NARROW:
-            # Those that explain most, in a greedy linear fit or in the splits of a few shallow trees.
+            # Those that explain most, in a greedy linear fit or in a few shallow trees.
             shallow = with_rules(plan, min_samples_leaf=max(5, data.n_kept // 200))
             _, gains = grow_forest(runtime, shallow, sampling.tree_keys(seed, sampling.PILOT, 16))
             rows = rows[:: 1 + len(rows) * len(columns) // _SCREENING_CELLS]

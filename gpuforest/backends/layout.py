@@ -145,7 +145,7 @@ class Summaries(NamedTuple):
     """Moments of large leaves, which stand in for their members in a local fit.
 
     For such a leaf, the mean over its members of ``weight * v v'`` (see `LocalData`) is
-    ``masses[s] * u u' + scatters[s]``, where ``s = index[leaf]`` and ``u = (1, means[s] - origin)``.
+    ``masses[s] * u u' + scatters[s]``, for ``s = index[leaf]`` and ``u = (1, means[s] - origin)``.
     """
 
     index: Array  # (leaves,) int32, -1 for a leaf that is read row by row; optional

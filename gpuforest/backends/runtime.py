@@ -32,7 +32,8 @@ def spans(count: int, size: int) -> list[slice]:
 def refuse_beyond(available: int, needed: float, what: str, cure: str) -> None:
     if needed > available:
         raise MemoryError(
-            f"{what} would take about {int(needed):,} bytes, and {available:,} are available. {cure}"
+            f"{what} would take about {int(needed):,} bytes, and {available:,} are available. "
+            f"{cure}"
         )
 
 
@@ -131,6 +132,6 @@ class Runtime:
         return joined
 
     def join(self, parts: list[Array]) -> Array:
-        """Concatenate, emptying `parts` on the way: fresh pages only count once they are written."""
+        """Concatenate, emptying `parts` on the way: fresh pages count only once written."""
         count = sum(len(part) for part in parts)
         return self.stack((parts.pop(0) for _ in range(len(parts))), count)

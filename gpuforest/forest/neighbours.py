@@ -155,7 +155,7 @@ def weight_matrix(
         prepare=lambda _: rows_of,
         query_bytes=VISIT_BYTES * forest.visits,
     )
-    # Neighbours recur across trees, so if the worst case is too large, some rows tell the real size.
+    # Neighbours recur across trees, so where the worst case is too large, a probe decides.
     free = min(runtime.memory, runtime.backend.free_bytes())
     if 12 * queries.size * min(n_rows, forest.visits) > free:
         probe = Queries(min(queries.size, 64), queries.batch)

@@ -85,7 +85,7 @@ def read_features(
 
 
 def for_splitting(runtime: Runtime, features: Features, values: Array) -> Array:
-    """`Training.linear`. Residuals do not depend on units or origin, so these can be made to fit."""
+    """`Training.linear`. Residuals do not depend on units or origin, so any column can fit."""
     if values.dtype == np.float32:
         return values
     xp, scales = runtime.xp, 1 / runtime.xp.where(features.spreads > 0, features.spreads, 1.0)

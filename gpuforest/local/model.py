@@ -108,7 +108,7 @@ class LocalModel:
         return []
 
     def misfit(self, estimates: Array, rows: Array) -> Array:
-        """What tuning squares: the error in y that estimates (m, k) imply for these training rows."""
+        """What tuning squares: the error in these training rows' y that estimates (m, k) imply."""
         return self.data.y[rows, None] - estimates
 
     def estimate(self, fit: Fit, penalty: Penalty | None = None) -> Array:

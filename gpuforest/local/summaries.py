@@ -35,7 +35,7 @@ def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> S
     masses, means = xp.empty(len(large)), xp.empty((len(large), width - 1))
 
     def scatters_of(span: slice) -> Array:
-        # Seen from one of its own rows, a leaf's moments do not cancel, and a constant is exactly 0.
+        # Seen from one of its own rows, a leaf's moments do not cancel, and a constant gives 0.
         rows = leaves.members[leaves.begins[large[span]]]
         origins = xp.concatenate([data.linear[rows].astype(np.float64), data.y[rows, None]], axis=1)
         alone = Neighbourhoods(xp.ascontiguousarray(large[span, None]), leaves)

@@ -30,7 +30,8 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 def inline(function: Callable[..., Any]) -> Any:
     """A function that only compiled code calls, and that is merged into its callers."""
-    return numba.njit(function, forceinline=True, **_OPTIONS | {"no_cpython_wrapper": True})
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(function, **options, **_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
