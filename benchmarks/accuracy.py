@@ -1,9 +1,16 @@
 """Test error with default settings, beside grf and scikit-learn."""
 
+from functools import partial
+
+import numpy as np
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import KFold, cross_val_score
+
 from benchmarks import designs, peers
 from benchmarks.report import rmse
 from benchmarks.study import Study, averaged, with_ratios
-from benchmarks.tables import prepare
+from benchmarks.tables import class_table, prepare
 
 # name: (mean, rows, columns, noise, repetitions)
 SIMULATIONS = {
@@ -12,6 +19,13 @@ SIMULATIONS = {
     "friedman_100000": (designs.friedman, 100_000, 20, 5, 1),
     "softplus": (designs.softplus, 500, 20, 1, 5),
     "step": (designs.step, 2000, 10, 1, 5),
+}
+CLASS_TABLES = {
+    "breast_cancer": partial(load_breast_cancer, return_X_y=True),
+    "digits": partial(load_digits, return_X_y=True),
+    "diamonds": partial(class_table, "diamonds", "cut"),
+    "ames": partial(class_table, "ames", "Neighborhood"),
+    "cps_wage": partial(class_table, "cps_wage", "gender"),
 }
 # grf's 500 trees would take minutes and gigabytes from this size on.
 LARGE_ROWS, LARGE_GRF_TREES = 100_000, 200
@@ -70,6 +84,24 @@ def forest(study):
     return with_ratios(rows, "ours", ["sklearn"])
 
 
+def classes(study):
+    """Random forest: cross-validated accuracy in percent on real classes, over three seeds"""
+    import gpuforest
+
+    def accuracy(model, X, y):
+        folds = KFold(3, shuffle=True, random_state=0)
+        seeded = (model.set_params(random_state=seed) for seed in range(3))
+        return 100 * float(np.mean([cross_val_score(each, X, y, cv=folds) for each in seeded]))
+
+    rows = []
+    for name, read in study.picked(CLASS_TABLES):
+        X, y = read()
+        ours = accuracy(gpuforest.RandomForestClassifier(device=study.options.device), X, y)
+        theirs = accuracy(RandomForestClassifier(n_jobs=-1), X, y)
+        rows.append({"case": name, "sklearn": theirs, "ours": ours, "difference": ours - theirs})
+    return rows
+
+
 def frames(study):
     """Local linear forest: test RMSE from frames with text or gaps, and from their coded copies"""
     rows = []
@@ -85,4 +117,4 @@ def frames(study):
 
 
 if __name__ == "__main__":
-    Study(__doc__, [real, simulated, forest, frames]).run()
+    Study(__doc__, [real, simulated, forest, classes, frames]).run()

@@ -67,8 +67,8 @@ HOST_PEERS = [
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
-# finish them all in about twenty minutes on two cores; --tree-factor raises that. Beside grf there are
-# never fewer than its tuning needs.
+# finish them all in about twenty minutes on two cores; --tree-factor raises that. Beside grf there
+# are never fewer than its tuning needs.
 _cpu, _gpu = {"device": "cpu", "data": "mixed"}, {"device": "cuda"}
 TABLES = {
     "medium": (AT_EVERY_SIZE, _cpu | {"trees": 100}),

@@ -21,7 +21,7 @@ from gpuforest.local_linear import LocalLinearForestRegressor
 
 # Effects are harder to split on than means, so three quarters of a tree's rows choose its splits.
 # Against a half, that lowers the error and lifts the coverage of 95% intervals by about a tenth.
-_CHOOSING, _LEAF = 0.75, 5
+_CHOOSING = 0.75
 # The treatment's variance given x, over the most that it could be: for a binary treatment, that at
 # a propensity of 0.05 draws a warning, and scores never divide by less than that at 0.01.
 _POOR_OVERLAP, _LEAST_OVERLAP = 4 * 0.05 * 0.95, 4 * 0.01 * 0.99
@@ -57,7 +57,8 @@ class LocalLinearCausalForest(LocalForest):
 
     Parameters are those of `LocalLinearForestRegressor`, without `split_rule` and `honest`.
     `min_samples_leaf` counts the rows on each side of a node's mean treatment, and
-    "auto" is 5. ``linear_features=[]`` gives the plain causal forest.
+    "auto" is the fourth root of n, and at least 5.
+    ``linear_features=[]`` gives the plain causal forest.
 
     Attributes
     ----------
@@ -163,7 +164,8 @@ class LocalLinearCausalForest(LocalForest):
             seed,
             xp.stack([y, t], axis=1),
             split_rules={"effect": Labels.EFFECTS},
-            leaf_sizes=(_LEAF,),
+            # Leaves that are tuned for error would carry a bias that intervals do not cover.
+            leaf_sizes=(max(5, round(data.n_units**0.25)),),
             choosing=_CHOOSING,
         )
         # A label is t² times the effect's error, and an interaction explains t times it.
@@ -244,7 +246,7 @@ class LocalLinearCausalForest(LocalForest):
 
     def _relevance(self, gains: np.ndarray, columns: list[int]) -> Array:
         """Slopes of an effect are mostly noise; those of columns that are split on, less so."""
-        own = as_shares(gains[columns]) if gains[columns].any() else np.ones(len(columns))
+        own = as_shares(gains[columns]) ** 2 if gains[columns].any() else np.ones(len(columns))
         return np.concatenate([own, [0.0], own])
 
     def _estimate(self, X: Any, out_of_bag: bool = False) -> Array:

@@ -82,15 +82,17 @@ class LocalForest(StandardErrors):
         rows = sampling.some_rows(
             runtime, data.units, len(data.codes), count, [seed, sampling.TUNING_ROWS]
         )
-        tamed, tamed_weights = tame(runtime, targets, data.weights, rows)
+        tamed = tame(runtime, targets, data.weights, rows)
 
-        plain = self._plan(runtime, data, pilot_draws, next(iter(split_rules.values())), tamed)
+        plain = self._plan(
+            runtime, data, pilot_draws, next(iter(split_rules.values())), tamed.for_tuning
+        )
         columns = self._linear_columns(runtime, data, plain, rows, seed)
         features, values = read_features(runtime, data, columns, rows)
         plans = _by_rule(runtime, plain, split_rules, features, values)
         ridge = None if isinstance(self.ridge, str) else float(self.ridge)
         judged = self._local_model(
-            runtime, features, values, plain.training._replace(weights=tamed_weights), rows
+            runtime, features, values, plain.training._replace(weights=tamed.weights), rows
         )
         tuner = Tuner(runtime, judged, rows, self.penalty, ridge)
         sizes = leaf_sizes if self.min_samples_leaf == "auto" else (plain.rules.min_samples_leaf,)
@@ -98,14 +100,18 @@ class LocalForest(StandardErrors):
 
         pilot = with_rules(plans.pop(rule), min_samples_leaf=leaf)
         plans.clear()
-        plan = replace(pilot, sampling=draws, training=pilot.training._replace(targets=targets))
+        plan = replace(
+            pilot, sampling=draws, training=pilot.training._replace(targets=tamed.for_growing)
+        )
         keys = sampling.tree_keys(seed, sampling.FOREST, self.n_estimators)
         forest, gains = grow_forest(runtime, plan, keys)
         gains = gains.mean(axis=0)
         out_of_bag = forest if pilot_draws is draws else grow_forest(runtime, pilot, keys[:128])[0]
         penalty, strengths = tuner.settle(out_of_bag, self._relevance(gains, columns), rule, leaf)
 
-        model = self._local_model(runtime, features, values, plan.training, rows)
+        model = self._local_model(
+            runtime, features, values, plan.training._replace(targets=targets), rows
+        )
         model.penalty, model.light_slopes = penalty, ridge is None
         self._fitted = Fitted(data.ranker, forest, [model], data.weights, [])
         self.ridge_, self.min_samples_leaf_ = penalty.ridge, leaf

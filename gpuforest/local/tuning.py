@@ -33,23 +33,32 @@ class Strengths(NamedTuple):
     second_moments: np.ndarray
 
 
-def tame(runtime: Runtime, targets: Array, weights: Array, rows: Array) -> tuple[Array, Array]:
-    """Targets and optional weights for tuning, which a few wild y must not capture.
+class Tamed(NamedTuple):
+    for_tuning: Array  # targets
+    weights: Array  # for tuning, optional
+    for_growing: Array  # targets
 
-    Wild is beyond the 1-99% range by four such ranges, so that a heavy tail keeps its shape. Such
-    rows are clipped and all but lose their weight. A y that is nearly always the same has none.
+
+def tame(runtime: Runtime, targets: Array, weights: Array, rows: Array) -> Tamed:
+    """Keep a few wild y from capturing tuning, and absurd ones from capturing the splits.
+
+    Wild is beyond the 1-99% range by four such ranges. In tuning, such rows are clipped and all but
+    lose their weight. Trees see a heavy tail as it is, and only what lies a thousand times further
+    out as clipped. A y that is nearly always the same has no range, and nothing wild.
     """
-    y = targets[:, 0]
+    xp, y = runtime.xp, targets[:, 0]
     sample = runtime.backend.to_host(y[rows])
     low = float(np.quantile(sample, 0.01, method="higher"))
     high = float(np.quantile(sample, 0.99, method="lower"))
     reach = 4 * (high - low)
     if reach == 0 or not (wild := (y < low - reach) | (y > high + reach)).any():
-        return targets, weights
-    weights = runtime.xp.where(wild, 1e-9, 1.0) * (weights if weights.size else 1.0)
-    tamed = targets.copy()
-    tamed[:, 0] = runtime.xp.clip(y, low - reach, high + reach)
-    return tamed, weights
+        return Tamed(targets, weights, targets)
+    clipped = targets.copy()
+    clipped[:, 0] = xp.clip(y, low - reach, high + reach)
+    weights = xp.where(wild, 1e-9, 1.0) * (weights if weights.size else 1.0)
+    return Tamed(
+        clipped, weights, xp.where(abs(targets - clipped) > 1000 * reach, clipped, targets)
+    )
 
 
 @dataclass

@@ -133,8 +133,11 @@ def test_predictions_shift_and_scale_with_y(kind, scale, shift):
 
 @pytest.mark.parametrize("kind", ["regressor", "local"])
 def test_one_wild_y_does_no_harm_far_from_it(kind):
-    (X, y), (queries, truth) = smooth(1000), smooth(500, noise=0, seed=1)
-    wild = np.where(np.arange(1000) == X.sum(axis=1).argmax(), 1e12, y)
+    (X, y), (queries, truth) = smooth(1000), smooth(2000, noise=0, seed=1)
+    corner = X.sum(axis=1).argmax()
+    wild = np.where(np.arange(len(y)) == corner, 1e12, y)
+    far = np.linalg.norm(queries - X[corner], axis=1) > 1
+    queries, truth = queries[far], truth[far]
     clean, harmed = (
         np.median(abs(make(kind, 40).fit(X, target).predict(queries) - truth))
         for target in (y, wild)
