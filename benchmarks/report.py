@@ -75,5 +75,6 @@ def environment():
 
 def write_json(path, results):
     if path is not None:
-        document = {"arguments": sys.argv[1:], "environment": environment(), "results": results}
+        arguments = [Path(argument).name for argument in sys.argv[1:]]  # without their folders
+        document = {"arguments": arguments, "environment": environment(), "results": results}
         Path(path).write_text(json.dumps(document, indent=1) + "\n")
