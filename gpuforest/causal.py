@@ -218,10 +218,16 @@ class LocalLinearCausalForest(LocalForest):
         y, t = data.mask(runtime, y), data.mask(runtime, t)
         if t.min() == t.max():
             raise ValueError(f"The treatment never varies among the n_samples={data.n_kept} rows.")
-        if outcome_mean is None:
-            outcome_mean = self._expected(runtime, data, seed + 1, y, linear=True)
         if propensity is None:
             propensity = self._expected(runtime, data, seed + 2, t, linear=False)
+        if outcome_mean is None:
+            # The treatment's rough share of y is centred by the propensity itself. An error in the
+            # propensity is then in both centrings and cancels, where it would shrink the effects.
+            centred, outcome = data.keep(runtime, t - propensity), data.keep(runtime, y)
+            covariance = (centred * (outcome - outcome.mean())).sum()
+            rough = float(covariance) / max(float((centred**2).sum()), 1e-300)
+            rest = self._expected(runtime, data, seed + 1, y - rough * t, linear=True)
+            outcome_mean = rest + rough * propensity
         return data, y, t, outcome_mean, propensity
 
     def _expected(
