@@ -69,7 +69,7 @@ DEVICE void solve_ridge(const Training& training, const Survey& survey, int rows
                 double raw = gram[i * side + j], swept = fma(-factor, gram[i * side + pivot], raw);
                 // The last two terms outweigh rounding, and give a constant feature the slope 0.
                 if (pivot == 0 && i == j)
-                    swept = swept * (1.01 + 0.5 * q / rows) + 1e-12 * raw + 1e-290;
+                    swept = swept * (1.003 + 0.5 * q / rows) + 1e-12 * raw + 1e-290;
                 gram[i * side + j] = swept;
             }
         }

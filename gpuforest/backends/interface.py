@@ -104,7 +104,7 @@ class Backend(Protocol):
         ``rint(weight * ((y - centre) * scale))``, ``scale = LABEL_SCALE / (reach * max weight)``.
 
         RESIDUALS: in a node of at least max(40, 4q) rows, y becomes the residual of a weighted
-        ridge fit of the target with penalty (0.01 + q / (2 rows)) × the feature's variance. More
+        ridge fit of the target with penalty (0.003 + q / (2 rows)) × each feature's variance. More
         would shrink the forest's slopes too, since trees group rows by what the fit leaves. A large
         node may estimate the fit from evenly spaced rows. Smaller nodes keep their parent's y, and
         the root's parent's is the target. EFFECTS: with the node's weighted means and slope τ, y is

@@ -22,8 +22,7 @@ _FIRST_SIZE = 5
 _MOST_ROWS = 2**19  # in a pilot tree. Beyond that, the best leaf size changes slowly.
 # Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
 _WIDENED = 0.7
-# A later rule wins unless it is worse by this share of the error, kept within one to two
-# standard errors.
+# A later rule wins unless it is worse by this share of the error, plus a standard error.
 _TIE = 0.005
 
 
@@ -59,8 +58,7 @@ def search(
         own, tried = _descend(tuner, errors, sizes, size)
         if best is not None:
             excess = errors(own) - best
-            noise = tuner.standard_error(excess)
-            if tuner.mean(excess) > np.clip(_TIE * tuner.mean(best), noise, 2 * noise):
+            if tuner.mean(excess) > _TIE * tuner.mean(best) + tuner.standard_error(excess):
                 continue
         rule, size, best = name, own, errors(own)
         # Sizes that are about as good are averaged, which steadies the choice and refines it.

@@ -72,7 +72,7 @@ def label_residuals(
         add_rows(gram, count, linear, target)
     take_sums(gram, features + 2, sums, 0)
 
-    inflation, scale = 1.01 + 0.5 * features / rows, 1.0 / sums[0, 0]
+    inflation, scale = 1.003 + 0.5 * features / rows, 1.0 / sums[0, 0]
     zeros = zeros_like(load_half(side, 0))
     for i in range(features):
         mean = sums[0, i + 1] * scale
