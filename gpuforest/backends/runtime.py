@@ -65,6 +65,10 @@ class Runtime:
     def cache_memory(self) -> int:
         return self.memory * 2 // 3
 
+    def beside_cache(self, item_bytes: int) -> int:
+        """The budget for work that builds a cache: the rest, or more if one item needs it."""
+        return min(self.memory, max(item_bytes, self.memory - self.cache_memory))
+
     def within_memory(self, item_bytes: float, what: str, budget: int) -> tuple[int, int]:
         """How many threads can work at once, and on how many items each."""
         needed = item_bytes * self.memory / max(1, budget)

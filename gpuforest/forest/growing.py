@@ -64,14 +64,8 @@ def grow_parts(runtime: Runtime, plan: Plan, keys: np.ndarray) -> Iterator[Part]
     tree_bytes = backend.growth_bytes(training, rules, sampling) + plan.categories.tree_bytes(
         training
     )
-    budget = (
-        runtime.memory
-        if plan.leaf_means
-        else max(tree_bytes, runtime.memory - runtime.cache_memory)
-    )
-    threads, size = runtime.within_memory(
-        tree_bytes, "Growing one tree", min(budget, runtime.memory)
-    )
+    budget = runtime.memory if plan.leaf_means else runtime.beside_cache(tree_bytes)
+    threads, size = runtime.within_memory(tree_bytes, "Growing one tree", budget)
     size = min(size, backend.growth_batch(training), -(-len(keys) // threads))
     return runtime.map(grow, spans(len(keys), size), "Growing trees", threads, stop)
 

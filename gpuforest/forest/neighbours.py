@@ -97,7 +97,7 @@ def _refill(
     tree_bytes = backend.growth_bytes(
         training, Rules(Labels.VALUES, 1, 1, 1, 2, 1), forest.sampling
     )
-    budget = min(runtime.memory, max(tree_bytes, runtime.memory - runtime.cache_memory))
+    budget = runtime.beside_cache(tree_bytes)
     threads, size = runtime.within_memory(tree_bytes, "Filling one tree's leaves", budget)
     batches = spans(forest.n_trees, min(size, backend.growth_batch(training)))
     return runtime.map(fill, batches, "Filling leaves", threads)
