@@ -3,10 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# The extra that suits the first GPU, or nothing without one. CUDA 13 needs driver 580 and
-# compute capability 7.5.
+# The extra that suits the first GPU, or nothing without one of compute capability 7.5. CUDA 13
+# needs driver 580.
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
-	| awk -F, 'NR == 1 && $$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12") }')
+	| awk -F, 'NR == 1 && $$2 + 0 >= 7.5 { print ($$1 + 0 >= 580 ? "cuda13" : "cuda12") }')
 
 .PHONY: run test lint docs
 

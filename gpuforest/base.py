@@ -8,17 +8,25 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.archive import write_archive
-from gpuforest.backends import get_backend
+from gpuforest.backends import get_backend, run_on
+from gpuforest.backends.interface import Backend, UnusableDevice
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.table import check_limits, column_names, on_device, open_table, read_queries
+from gpuforest.data.table import (
+    check_limits,
+    column_names,
+    on_device,
+    on_host,
+    open_table,
+    read_queries,
+)
 from gpuforest.fitted import Fitted, map_arrays
 from gpuforest.forest.growing import SMALLER_FOREST
 from gpuforest.forest.model import Batch, Queries
@@ -53,6 +61,20 @@ def as_shares(amounts: np.ndarray) -> np.ndarray:
     """Rows scaled to sum to 1, unless they are all 0."""
     totals = amounts.sum(axis=-1, keepdims=True)
     return amounts / np.where(totals > 0, totals, 1)
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the predictions."""
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return r2_score(y, predicted, sample_weight=weights)
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the rows whose class is predicted."""
+        y, predicted, weights = map(on_host, (y, self.predict(X), sample_weight))
+        return accuracy_score(y, predicted, sample_weight=weights)
 
 
 class BaseForest(BaseEstimator):
@@ -110,18 +132,22 @@ class BaseForest(BaseEstimator):
     def _fit_whole(self, X: Any, y: Any, *arguments: Any, **extras: Any) -> Self:
         parameters = self.get_params(deep=False)
         check_parameters(parameters, self._tunable)
-        draft, runtime = type(self)(**parameters), self._runtime(self.device)
-        with runtime.backend.activate():
-            table = open_table(X, runtime.backend)
+        seed = int(check_random_state(self.random_state).randint(2**32, dtype=np.int64))
+
+        def fit_draft(backend: Backend) -> BaseForest:
+            draft = type(self)(**parameters)
+            runtime = Runtime(backend, self.n_jobs, self.max_memory, self.verbose)
+            table = open_table(X, backend)
             check_limits(*table.shape)
-            validate_data(draft, X if column_names(table) else table, y, skip_check_array=True)
+            named = table.to_native() if column_names(table) else table
+            validate_data(draft, named, y, skip_check_array=True)
             least = self.n_estimators * (24 + 8 * table.shape[1])
-            refuse_beyond(
-                runtime.backend.free_bytes(), least, f"{self.n_estimators} trees", SMALLER_FOREST
-            )
-            seed = int(check_random_state(self.random_state).randint(2**32, dtype=np.int64))
-            draft.device_ = runtime.backend.name
+            refuse_beyond(backend.free_bytes(), least, f"{self.n_estimators} trees", SMALLER_FOREST)
+            draft.device_ = backend.name
             draft._fit(runtime, table, seed, y, *arguments, **extras)
+            return runtime.finished(draft)
+
+        draft = run_on(self.device, fit_draft)
         unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = unfitted | vars(draft)
         return self
@@ -164,7 +190,9 @@ class BaseForest(BaseEstimator):
                 "Feature names must be in the same order as they were in fit.\n"
                 f"Out of place: {moved}"
             )
-        validate_data(self, X if names else table, reset=False, skip_check_array=True)
+        validate_data(
+            self, table.to_native() if names else table, reset=False, skip_check_array=True
+        )
 
     def _estimate(self, X: Any, out_of_bag: bool = False) -> Array:
         with self._call(X, needs_rows=out_of_bag, out_of_bag=out_of_bag) as call:
@@ -212,14 +240,10 @@ class BaseForest(BaseEstimator):
         with self._call(X, out_of_bag=True) as call:
             backend, forest = call.runtime.backend, self._fitted.forest
             parts = weight_matrix(call.runtime, forest, call.queries, self._fitted.weights)
-            if not call.to_host:
-                return backend.csr(*parts, len(forest.codes))
-            data, indices, indptr = map(backend.to_host, parts)
-            if len(data) < 2**31:  # or SciPy widens the indices to match
-                indptr = indptr.astype(np.int32)
-            return scipy.sparse.csr_array(
-                (data, indices, indptr), (call.queries.size, len(forest.codes))
-            )
+            if call.to_host:
+                data, indices, indptr = map(backend.to_host, parts)
+                return get_backend("cpu").csr(data, indices, indptr, len(forest.codes))
+            return backend.csr(*parts, len(forest.codes))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `gpuforest.load` opens. It holds the training rows."""
@@ -251,12 +275,15 @@ class BaseForest(BaseEstimator):
 
     def _adopt(self, fitted: Fitted, device: str) -> None:
         """Take a fit that is on the host."""
-        backend = get_backend(device)
-        with backend.activate():
+
+        def upload(backend: Backend) -> None:
             self._fitted = map_arrays(
                 fitted, lambda array: backend.asarray(np.require(array, None, ["W", "E"]))
             )
-        self.device_ = backend.name
+            backend.synchronize()
+            self.device_ = backend.name
+
+        run_on(device, upload)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -267,9 +294,11 @@ class BaseForest(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_fitted" in state:
-            # A model that was fitted on a GPU must still open on a machine without one.
-            stranded = self.device != "cpu" and get_backend("auto").name == "cpu"
-            self._adopt(self._fitted, "cpu" if stranded else self.device)
+            # A model from a GPU must still open without one, and in a worker that was forked.
+            try:
+                self._adopt(self._fitted, self.device)
+            except UnusableDevice:
+                self._adopt(self._fitted, "auto")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -257,9 +257,9 @@ class LocalLinearCausalForest(LocalForest):
 
     def _estimate(self, X: Any, out_of_bag: bool = False) -> Array:
         effects = super()._estimate(X, out_of_bag)
-        return (
-            effects if out_of_bag else warn_of_gaps(effects, "neighbours that differ in treatment")
-        )
+        with self._runtime(self.device_).backend.activate():
+            what = "neighbours that differ in treatment"
+            return effects if out_of_bag else warn_of_gaps(effects, what)
 
     def average_treatment_effect(self, subset: ArrayLike | None = None) -> AverageEffect:
         """The average effect over the training rows, as ``(estimate, std_error)``.

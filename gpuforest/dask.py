@@ -28,7 +28,7 @@ from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
 from gpuforest.base import BaseForest
-from gpuforest.data.table import on_device
+from gpuforest.data.table import on_host
 from gpuforest.fitted import map_arrays
 from gpuforest.forest.growing import Part, Plan, grow_parts, grower
 from gpuforest.forest.model import leaves_bytes
@@ -223,8 +223,11 @@ def _predict_block(
     with parcel.lock:
         model = parcel.open(_worker_model)
         result = getattr(model, method)(X, **options)
-    result = np.stack(result, axis=-1) if isinstance(result, tuple) else result
-    return get_backend(model.device_).to_host(result) if on_device(result) else result
+    return (
+        np.stack(list(map(on_host, result)), axis=-1)
+        if isinstance(result, tuple)
+        else on_host(result)
+    )
 
 
 def _worker_model(contents: tuple[type[BaseForest], dict[str, Any]]) -> BaseForest:

@@ -191,7 +191,9 @@ class LocalForest(StandardErrors):
             _, gains = grow_forest(runtime, shallow, sampling.tree_keys(seed, sampling.PILOT, 16))
             rows = rows[:: 1 + len(rows) * len(columns) // _SCREENING_CELLS]
             y = plan.training.targets[rows].prod(axis=1)
-            values = data.values[rows][:, runtime.backend.asarray(np.array(columns))]
+            values = data.block(
+                runtime, runtime.backend.to_host(rows), runtime.backend.asarray(np.array(columns))
+            )
             scores = as_shares(gains.mean(axis=0)[columns]) + as_shares(
                 forward_gains(runtime, values, y, _SCREENED)
             )

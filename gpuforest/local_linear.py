@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from gpuforest.backends.layout import Array, Labels, LocalData, Training
 from gpuforest.backends.runtime import Runtime
+from gpuforest.base import Regressor
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.vectors import read_numbers, read_weights
 from gpuforest.local.features import Features
@@ -25,7 +25,7 @@ _HONEST_LEAF = 2
 _REACH = 1.5
 
 
-class LocalLinearForestRegressor(RegressorMixin, LocalForest, Quantiles):
+class LocalLinearForestRegressor(Regressor, LocalForest, Quantiles):
     """A forest whose weights feed a ridge regression around each query. It tunes itself.
 
     Parameters

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.base import BaseForest
-from gpuforest.data.table import on_device, open_table, read_queries
+from gpuforest.data.table import on_host, open_table, read_queries
 from gpuforest.local_forest import LocalForest
 from gpuforest.local_linear import LocalLinearForestRegressor
 from gpuforest.uncertainty import Quantiles, StandardErrors
@@ -82,7 +82,7 @@ def fit_along(
     ax = _axes(ax)
     if y is not None:
         shown = _sample(len(table.values))
-        ax.scatter(table.spread(column)[shown], _on_host(y)[shown], **_CLOUD)
+        ax.scatter(table.spread(column)[shown], np.asarray(on_host(y))[shown], **_CLOUD)
     (line,) = ax.plot(grid, fit, "o" if table.is_categorical(column) else "-", label="fit")
     if table.is_categorical(column):
         ax.vlines(grid, low, high, line.get_color(), alpha=0.3, linewidth=8, label=band)
@@ -148,7 +148,7 @@ def neighbours(
     """
     table, point = _Table(model, X), _one_row(model, query)
     columns = across, up = [table.position(feature) for feature in features]
-    weights = _on_host(model.forest_weights(table.like(point[None])).toarray()[0])
+    weights = on_host(model.forest_weights(table.like(point[None])).toarray()[0])
     if len(weights) != len(table.values):
         raise ValueError(f"X must be the {len(weights)} training rows, got {len(table.values)}.")
     rows = np.flatnonzero(weights)
@@ -207,7 +207,7 @@ class _Table:
     def __init__(self, model: BaseForest, X: Any) -> None:
         check_is_fitted(model)
         backend, self.schema = get_backend("cpu"), model._fitted.ranker.schema
-        self.table = open_table(_on_host(X) if on_device(X) else X, backend)
+        self.table = open_table(on_host(X), backend)
         model._check_columns(X, self.table)
         self.values = read_queries(self.table, self.schema, backend).astype(np.float64)
 
@@ -259,10 +259,6 @@ def _one_row(model: BaseForest, table: Any) -> np.ndarray:
     if len(values := _Table(model, table).values) != 1:
         raise ValueError(f"Expected a table of one row, got {len(values)}.")
     return values[0]
-
-
-def _on_host(array: Any) -> np.ndarray:
-    return np.asarray(get_backend("cpu").asarray(array))
 
 
 def _sample(rows: int) -> np.ndarray:

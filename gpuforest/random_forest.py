@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
@@ -13,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gpuforest.backends.layout import MAX_CHANNELS, Array, Labels, LocalData
 from gpuforest.backends.runtime import Runtime
-from gpuforest.base import BaseForest, warn_of_gaps
+from gpuforest.base import BaseForest, Classifier, Regressor, warn_of_gaps
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import on_device
 from gpuforest.data.vectors import read_labels, read_numbers, read_weights
@@ -24,7 +23,7 @@ from gpuforest.plain_forest import PlainForest
 from gpuforest.uncertainty import Quantiles
 
 
-class RandomForestRegressor(RegressorMixin, PlainForest, Quantiles):
+class RandomForestRegressor(Regressor, PlainForest, Quantiles):
     """A random forest for one or several outputs, with scikit-learn's parameters.
 
     Parameters
@@ -105,7 +104,7 @@ class RandomForestRegressor(RegressorMixin, PlainForest, Quantiles):
         return tags
 
 
-class RandomForestClassifier(ClassifierMixin, PlainForest):
+class RandomForestClassifier(Classifier, PlainForest):
     """A random forest for classes, split by Gini impurity.
 
     It has the parameters of `RandomForestRegressor`, with ``max_features="sqrt"`` by default and
@@ -191,7 +190,7 @@ class RandomForestClassifier(ClassifierMixin, PlainForest):
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore"), self._runtime(self.device).backend.activate():
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:

@@ -41,10 +41,11 @@ class StandardErrors(BaseForest):
         """Bounds (m, 2) for what `predict` estimates. None means the training rows, out of bag."""
         _check_level(level)
         estimates, errors = self._with_errors(X, out_of_bag=True)
-        bounds = estimates[..., None].repeat(2, axis=-1)
-        reach = float(ndtri(0.5 + level / 2)) * errors
-        bounds[..., 0] -= reach
-        bounds[..., 1] += reach
+        with self._runtime(self.device_).backend.activate():
+            bounds = estimates[..., None].repeat(2, axis=-1)
+            reach = float(ndtri(0.5 + level / 2)) * errors
+            bounds[..., 0] -= reach
+            bounds[..., 1] += reach
         return bounds
 
     def _require_honesty(self) -> None:
@@ -112,10 +113,11 @@ class Quantiles(StandardErrors):
         if fitted.residuals is None:
             queries = fitted.forest.out_of_bag(runtime)
             estimates = runtime.stack(self._estimates(runtime, queries), queries.size)
-            fitted.residuals = [
+            residuals = [
                 Residuals.of(
                     runtime, fitted.forest, model.data.y - estimates[:, output], fitted.weights
                 )
                 for output, model in enumerate(fitted.models)
             ]
+            fitted.residuals = runtime.finished(residuals)
         return fitted.residuals

@@ -1,4 +1,4 @@
-// The ridge systems as cuSOLVER takes them, and its verdict on them.
+// The ridge systems as cuSOLVER takes them, its verdict on them, and sums in a fixed order.
 #include "common.cuh"
 
 // Copies matrices with the ridge on their diagonals. A thread owns one cell.
@@ -29,4 +29,16 @@ extern "C" __global__ void count_failures(const double* factors, int factors_wid
     if (system >= statuses_width) return;
     double last_pivot = factors[(system + 1) * factors_width * factors_width - 1];
     if (statuses[system] != 0 || !(last_pivot > 0)) atomicAdd(failures, 1);
+}
+
+// ROW_LANES lanes own one row. Eight doubles are two sectors, and most rows are short.
+constexpr int ROW_LANES = 8;
+
+extern "C" __global__ void sum_rows(const double* terms, i64 terms_width, i64 rows, double* sums) {
+    i64 row = thread_in_grid() / ROW_LANES;
+    double sum = 0;
+    for (i64 i = lane() % ROW_LANES; row < rows && i < terms_width; i += ROW_LANES)
+        sum += terms[row * terms_width + i];
+    sum = group_sum<ROW_LANES>(sum);
+    if (row < rows && lane() % ROW_LANES == 0) sums[row] = sum;
 }

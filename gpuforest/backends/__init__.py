@@ -2,35 +2,55 @@
 
 import ctypes
 import importlib
+import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
-from gpuforest.backends.interface import Backend
+from gpuforest.backends.interface import Backend, UnusableDevice
 
-_CURE = "Install gpuforest with the extra that matches your driver: cuda12 or cuda13."
+Result = TypeVar("Result")
+
+_INSTALL = "Install gpuforest with the extra that matches your driver: cuda12 or cuda13."
 
 
 def get_backend(device: str) -> Backend:
-    """The back end for a `device` parameter. Each is imported only when it is wanted."""
+    """The back end for a `device` parameter. Each is imported only when it is wanted.
+
+    A card is checked before a process first uses it. A forked child checks again, because it
+    inherits these caches but cannot use its parent's CUDA.
+    """
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", got {device!r}.')
     if device == "auto":
-        device = _best_device()
+        device = _best_device(os.getpid())
     if device == "cpu":
         return importlib.import_module("gpuforest.backends.cpu").CpuBackend()
     try:
-        return _cuda_backend(int(device.partition(":")[2] or 0))
+        cuda = importlib.import_module("gpuforest.backends.cuda")
+        return cuda.checked_backend(int(device.partition(":")[2] or 0), os.getpid())
     except Exception as error:
-        raise RuntimeError(f"device={device!r} cannot be used ({error}). {_CURE}") from error
+        cause = error if isinstance(error, UnusableDevice) else f"{error}. {_INSTALL}"
+        raise UnusableDevice(f"device={device!r} cannot be used: {cause}") from error
 
 
-def _cuda_backend(index: int) -> Backend:
-    return importlib.import_module("gpuforest.backends.cuda").CudaBackend(index)
+def run_on(device: str, work: Callable[[Backend], Result]) -> Result:
+    """Do `work` on a device. If "auto" took a card that then fails, do it again on the CPU."""
+    backend = get_backend(device)
+    try:
+        with backend.activate():
+            return work(backend)
+    except backend.faults as error:
+        if device != "auto":
+            raise
+        _warn_of_fallback(f"{backend.name} failed: {error}")
+    return work(get_backend("cpu"))
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     """Ask the driver itself, which answers whether or not CuPy is installed."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -41,13 +61,13 @@ def _has_gpu() -> bool:
 
 
 @cache
-def _best_device() -> str:
-    if not _has_gpu():
-        return "cpu"
+def _best_device(process: int) -> str:
     try:
-        _cuda_backend(0)
-    except Exception as error:
-        message = f"A GPU is present but cannot be used ({error}), so the CPU is. {_CURE}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return get_backend("cuda").name if has_gpu() else "cpu"
+    except UnusableDevice as error:
+        _warn_of_fallback(str(error))
         return "cpu"
-    return "cuda"
+
+
+def _warn_of_fallback(cause: str) -> None:
+    warnings.warn(f"The CPU is used in place of the GPU. {cause}", RuntimeWarning, stacklevel=3)

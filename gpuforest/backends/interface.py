@@ -26,7 +26,7 @@ Randomness comes from two functions of uint32, the same on both back ends::
 """
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -44,11 +44,19 @@ from gpuforest.backends.layout import (
 )
 
 
+class UnusableDevice(RuntimeError):
+    """The message gives the cause, and the cure where there is one."""
+
+
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:0"
     xp: Any  # numpy or cupy
     threaded: bool  # whether batches run side by side on host threads
     batch_bytes: int  # scratch memory beyond which a larger batch of queries gains nothing
+    faults: tuple[type[Exception], ...]  # errors that the CPU need not share
+
+    def describe(self) -> str:
+        """The hardware, for a report."""
 
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the calling thread's device. Every other call is made inside."""
@@ -56,18 +64,30 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """Memory that could be allocated now."""
 
-    def asarray(self, array: Any) -> Array:
-        """A C-contiguous array on this device, from a host array or any device's DLPack array."""
+    def synchronize(self) -> None:
+        """Finish this thread's work, so that any other thread may read what it made."""
+
+    def asarray(self, array: Any, order: Literal["C", "K"] = "C") -> Array:
+        """An array on this device, from a host array or any device's DLPack array.
+
+        With order "K" it may keep the layout that it has.
+        """
+
+    def floats(self, array: Any) -> Array:
+        """`asarray` as floats that this device compares exactly: float32 only if it can."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def csr(self, data: Array, indices: Array, indptr: Array, columns: int) -> Any:
-        """A sparse matrix on this device."""
+        """A sparse matrix on this device. Its indices are as wide as `indptr`."""
 
     def erfcx(self, x: Array) -> Array: ...
 
+    def sum_rows(self, array: Array) -> Array:
+        """float64 sums along the last axis, in an order that depends on its length alone."""
+
     def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
-        """Codes (m, p) of float32 or float64 values: 1 + the edges below, or MISSING for NaN.
+        """Codes (m, p) of values from `floats`: 1 + the edges below, or MISSING for NaN.
 
         Column j has the ascending float64 edges ``edges[offsets[j]:offsets[j + 1]]`` (int64).
         """

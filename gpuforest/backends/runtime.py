@@ -135,6 +135,11 @@ class Runtime:
             start += len(batch)
         return joined
 
+    def finished(self, result: Result) -> Result:
+        """Pass on what is about to be kept in a model, once other threads' streams may read it."""
+        self.backend.synchronize()
+        return result
+
     def join(self, parts: list[Array]) -> Array:
         """Concatenate, emptying `parts` on the way: fresh pages count only once written."""
         count = sum(len(part) for part in parts)

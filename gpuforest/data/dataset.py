@@ -17,7 +17,7 @@ class Dataset:
     """Rows of weight 0 keep their places, but no tree draws them and no statistic reads them."""
 
     ranker: Ranker
-    values: Array  # (n, p), of any numeric type; possibly the user's own array
+    values: Array  # (n, p), of any numeric type, wherever the user had it; possibly their own
     codes: Array
     weights: Array  # as `Training.weights`; absent if those above 0 are all equal
     kept: np.ndarray | None  # the rows of positive weight, on the host; None if that is all
@@ -43,13 +43,13 @@ class Dataset:
 
         schema, values = read_training(table, categorical, kept, backend)
         refuse_beyond(backend.free_bytes(), 2 * rows * width, "The codes of X", "Use fewer rows.")
-        if isinstance(values, np.ndarray) and not (values.dtype.isnative and values.itemsize <= 8):
-            values = values.astype(np.float64)
-        values = xp.asarray(values)
-        ranker = Ranker.fit(runtime, schema, values, None if kept is None else xp.asarray(kept))
+        # Ranking reads columns and coding reads rows. Where there is room, one upload serves both.
+        fits = values.nbytes <= runtime.cache_memory // 2
+        table = backend.asarray(values, "K") if fits else values
+        ranker = Ranker.fit(runtime, schema, table, None if kept is None else backend.asarray(kept))
 
         def code(span: slice) -> Array:
-            return ranker.codes(runtime, ranker.load(runtime, values[span]))
+            return ranker.codes(runtime, ranker.load(runtime, table[span]))
 
         codes = runtime.stack(runtime.map_rows(code, rows, 20 * width, "Coding"), rows)
         return cls(ranker, values, codes, relative, kept, backend.asarray(units), n_units)
@@ -58,9 +58,13 @@ class Dataset:
     def n_kept(self) -> int:
         return len(self.codes) if self.kept is None else len(self.kept)
 
+    def block(self, runtime: Runtime, rows: slice | np.ndarray, columns: Array) -> Array:
+        """Some of the values, as `Backend.floats`."""
+        return runtime.backend.floats(runtime.backend.asarray(self.values[rows], "K")[:, columns])
+
     def keep(self, runtime: Runtime, array: Array) -> Array:
         """The rows of `array` that have a positive weight."""
-        return array if self.kept is None else array[runtime.xp.asarray(self.kept)]
+        return array if self.kept is None else array[runtime.backend.asarray(self.kept)]
 
     def mask(self, runtime: Runtime, targets: Array) -> Array:
         """`targets`, with those of no weight replaced by one that counts."""

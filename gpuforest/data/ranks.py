@@ -26,12 +26,12 @@ class Ranker:
 
     @classmethod
     def fit(cls, runtime: Runtime, schema: Schema, values: Array, kept: Array | None) -> "Ranker":
-        """`values` is on the device. Only its `kept` rows count, or all if that is None."""
+        """Only the `kept` rows of `values` count, or all if that is None."""
         xp = runtime.xp
 
         def find_edges(columns: slice) -> list[Array]:
-            block = values[:, columns] if kept is None else values[kept, columns]
-            block = xp.array(block.T, dtype=_float_type(values), order="C")
+            block = runtime.backend.floats(values[:, columns].T)
+            block = block if kept is None else block[:, kept]
             _check_magnitudes(runtime, block.T, schema, columns.start)
             return [_edges(runtime, column) for column in block]
 
@@ -44,20 +44,13 @@ class Ranker:
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""
-        if isinstance(values, np.ndarray):
-            values = values.astype(_float_type(values), order="C", copy=False)
-        values = runtime.backend.asarray(values).astype(_float_type(values), copy=False)
+        values = runtime.backend.floats(values)
         _check_magnitudes(runtime, values, self.schema, 0)
         return values
 
     def codes(self, runtime: Runtime, values: Array) -> Array:
         """The codes of rows from `load`."""
         return runtime.backend.rank_codes(values, self.edges, self.offsets)
-
-
-def _float_type(values: Array) -> type:
-    """float32 where that holds every value exactly."""
-    return np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
 
 
 def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_column: int) -> None:
@@ -72,7 +65,7 @@ def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_col
 
 def _edges(runtime: Runtime, column: Array) -> Array:
     xp = runtime.xp
-    column.sort()
+    column = xp.sort(column)
     steps = xp.flatnonzero(column[1:] > column[:-1])  # NaN sorts last and is never greater
     if len(steps) >= MAX_CODE:
         inner, tail = MAX_CODE - 1 - 2 * _EXACT_TAIL, xp.arange(_EXACT_TAIL)

@@ -61,24 +61,36 @@ class Schema:
         return found
 
 
-def detached(array: Any) -> Any:
-    """PyTorch shares a tensor that tracks gradients only after this."""
+def _is_cudf(array: Any) -> bool:
+    return type(array).__module__.startswith("cudf.")
+
+
+def unwrapped(array: Any) -> Any:
+    """PyTorch shares a tensor that tracks gradients only after this. cuDF is read as pandas."""
+    if _is_cudf(array):
+        return array.to_pandas()
     return array.detach() if hasattr(type(array), "detach") else array
 
 
 def on_device(array: Any) -> bool:
-    return hasattr(detached(array), "__cuda_array_interface__")
+    return not _is_cudf(array) and hasattr(unwrapped(array), "__cuda_array_interface__")
+
+
+def on_host(array: Any) -> Any:
+    """A device array as NumPy's, and anything else as it is."""
+    array = unwrapped(array)
+    return np.from_dlpack(array, device="cpu") if on_device(array) else array
 
 
 def open_table(X: Any, backend: Backend) -> Any:
     """X as a narwhals frame or a two-dimensional array, with its shape checked."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
-    table = nw.from_native(X, pass_through=True)
+    table = nw.from_native(X := unwrapped(X), pass_through=True)
     if isinstance(table, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it, or see gpuforest.dask.")
     if not isinstance(table, nw.DataFrame):
-        table = _open_array(detached(X), backend)
+        table = _open_array(X, backend)
     if 0 in table.shape:
         raise ValueError(f"X is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
     return table

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.ranks import MAX_MAGNITUDE
-from gpuforest.data.table import detached, on_device
+from gpuforest.data.table import on_device, unwrapped
 
 
 def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
@@ -30,7 +30,7 @@ def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
 def _unwrap(values: Any, name: str) -> Any:
     if np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains masked values.")
-    return detached(values)
+    return unwrapped(values)
 
 
 def read_numbers(
@@ -43,7 +43,7 @@ def read_numbers(
             values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers, one for each row. {error}") from error
-    values = _shaped(backend.asarray(values).astype(np.float64), rows, name, several)
+    values = _shaped(backend.floats(values).astype(np.float64), rows, name, several)
     if values.size > rows * MAX_CHANNELS:
         raise ValueError(f"{name} has {values.shape[1]} columns; the limit is {MAX_CHANNELS}.")
     if not (abs(values) <= MAX_MAGNITUDE).all():

@@ -67,7 +67,9 @@ class Categories:
             cells = trees * size + training.codes[rows, column]
 
             def sums(addends: Array | None, cells: Array = cells, size: int = size) -> Array:
-                totals = xp.bincount(cells, addends, n_trees * size).astype(np.float64)
+                # Not `bincount`: CuPy's takes a copy of all the bins for each block of threads.
+                totals = xp.zeros(n_trees * size)
+                xp.add.at(totals, cells, 1.0 if addends is None else addends)
                 return totals.reshape(n_trees, size)[:, 1:]
 
             counts, totals = sums(None), sums(labels)

@@ -65,7 +65,8 @@ def map_neighbourhoods(
 
 def whole_leaves(runtime: Runtime, forest: Forest) -> Leaves:
     if forest.leaves is None:
-        forest.leaves = join_leaves(runtime, list(_refill(runtime, forest, lambda *part: part[-1])))
+        parts = list(_refill(runtime, forest, lambda *part: part[-1]))
+        forest.leaves = runtime.finished(join_leaves(runtime, parts))
     return forest.leaves
 
 
@@ -165,4 +166,6 @@ def weight_matrix(
 
     data, indices, indptrs = map(list, zip(*assemble(queries), strict=True))
     lengths = xp.concatenate([xp.zeros(1, np.int64), *map(xp.diff, indptrs)])
-    return runtime.join(data), runtime.join(indices), xp.cumsum(lengths)
+    narrow = sum(map(len, data)) < 2**31  # or the sparse matrix would widen the indices to match
+    indptr = xp.cumsum(lengths).astype(np.int32 if narrow else np.int64)
+    return runtime.join(data), runtime.join(indices), indptr

@@ -39,23 +39,26 @@ def read_features(
     places = backend.asarray(np.array(columns, np.int64))
 
     def survey(span: slice) -> Array:
-        block = data.values[span][:, places]
+        block = data.block(runtime, span, places)
         inexact = block != block
-        if not np.can_cast(block.dtype, np.float32):
+        if not np.can_cast(data.values.dtype, np.float32):
             inexact = xp.clip(block, -1e38, 1e38).astype(np.float32) != block
         return xp.stack([(block != block).any(axis=0), inexact.any(axis=0)])[None]
 
-    row_bytes = 24 * len(columns) + 1
+    row_bytes = 24 * len(columns) + 8 * data.codes.shape[1]
     gappy, inexact = xp.concatenate(list(runtime.map_rows(survey, rows, row_bytes, "Reading"))).any(
         axis=0
     )
-    dtype = np.float64 if inexact.any() else np.float32
+    # A GPU reads float32 subnormals as 0, which matters only where they tell values apart.
+    edges = abs(data.ranker.edges)
+    subnormal = ((edges > 0) & (edges < np.finfo(np.float32).smallest_normal)).any()
+    dtype = np.float64 if inexact.any() or subnormal else np.float32
     needed = rows * len(columns) * np.dtype(dtype).itemsize
     refuse_beyond(
         backend.free_bytes(), needed, "The linear features", "Name fewer linear_features."
     )
     blocks = runtime.map_rows(
-        lambda span: xp.ascontiguousarray(data.values[span][:, places], dtype),
+        lambda span: data.block(runtime, span, places).astype(dtype, copy=False),
         rows,
         row_bytes,
         "Reading",

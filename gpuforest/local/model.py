@@ -65,8 +65,8 @@ class LocalModel:
         def prepare(leaves: Leaves) -> Callable[[Batch, Neighbourhoods], Array]:
             summaries = self.summaries if leaves is forest.leaves else None
             summaries = summaries or summarise(runtime, leaves, self.data, summary_size(self.data))
-            if leaves is forest.leaves:
-                self.summaries = summaries
+            if leaves is forest.leaves and self.summaries is None:
+                self.summaries = runtime.finished(summaries)
             return lambda batch, neighbourhoods: read(
                 self.fit(runtime, batch, neighbourhoods, summaries)
             )
@@ -100,7 +100,7 @@ class LocalModel:
         """The estimate as ``constant * mean y + weights · slopes``."""
         return 1.0, -systems.means
 
-    def _in_data_terms(self, forms: Array, origins: Array) -> Array:
+    def _in_data_terms(self, backend: Any, forms: Array, origins: Array) -> Array:
         """Forms (m, r, width) on the regression's columns, as forms on `LocalData`'s v."""
         return forms
 
@@ -155,10 +155,10 @@ class LocalModel:
 
     def _errors(self, fit: Fit, slopes: Array, levers: Array) -> Array:
         backend, xp, found = fit.runtime.backend, fit.runtime.xp, fit.neighbourhoods.found
-        residuals = self._in_data_terms(fit.systems.residual_form(slopes)[:, None, :], fit.origins)[
-            :, 0
-        ]
-        levers = self._in_data_terms(levers, fit.origins)
+        residuals = self._in_data_terms(
+            backend, fit.systems.residual_form(slopes)[:, None, :], fit.origins
+        )[:, 0]
+        levers = self._in_data_terms(backend, levers, fit.origins)
         levers = levers * ((found >= 0).sum(axis=1) / fit.systems.mass)[:, None, None]
         forms: Any = map(xp.ascontiguousarray, (levers, residuals))
         influences = backend.influences(
@@ -205,9 +205,9 @@ class EffectModel(LocalModel):
         unit[:, self._t] = 1
         return 0.0, unit
 
-    def _in_data_terms(self, forms: Array, origins: Array) -> Array:
+    def _in_data_terms(self, backend: Any, forms: Array, origins: Array) -> Array:
         offsets = origins[:, None, : self._t] - self.features.centres
-        forms[:, :, self._t + 1] -= (forms[:, :, self._t + 2 : -1] * offsets).sum(axis=2)
+        forms[:, :, self._t + 1] -= backend.sum_rows(forms[:, :, self._t + 2 : -1] * offsets)
         return forms
 
     def unpenalised(self) -> list[int]:

@@ -78,15 +78,15 @@ class Systems:
         return self.solve(penalties, xp.broadcast_to(xp.eye(size), (queries, size, size)))
 
     def intercepts(self, slopes: Array) -> Array:
-        at_query = self.mean_y - (self.means * slopes).sum(axis=1)
+        at_query = self.mean_y - self.backend.sum_rows(self.means * slopes)
         return self.backend.xp.where(self.usable, at_query, np.nan)
 
     def residual_form(self, slopes: Array) -> Array:
         """(m, q + 2): the vector whose product with a row's v is that row's residual."""
-        xp, at_query = self.backend.xp, self.mean_y - (self.means * slopes).sum(axis=1)
+        xp, at_query = self.backend.xp, self.mean_y - self.backend.sum_rows(self.means * slopes)
         return xp.concatenate([-at_query[:, None], -slopes, xp.ones((len(slopes), 1))], axis=1)
 
     def lever_forms(self, solutions: Array, constant: float) -> Array:
         """(m, r, q + 2): vectors whose product with v is ``constant + solution · (d - mean)``."""
-        first = constant - (solutions * self.means[:, None, :]).sum(axis=2, keepdims=True)
+        first = constant - self.backend.sum_rows(solutions * self.means[:, None, :])[:, :, None]
         return self.backend.xp.concatenate([first, solutions, 0 * first], axis=2)

@@ -16,7 +16,7 @@ def standard_errors(backend: Backend, influences: Array, found: Array) -> Array:
     share = 1 / xp.where(pairs > 0, pairs, np.nan)
 
     def mean(values: Array) -> Array:
-        return (values * counted).sum(axis=2) * share
+        return backend.sum_rows(values * counted) * share
 
     first, second = influences[:, :, 0:paired:2], influences[:, :, 1:paired:2]
     sums = first + second

@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pytest
 
+from gpuforest.backends import get_backend
 from tests.backends.twins import GO_ON, assert_twins, local_fit, problem
 from tests.harness import KernelError, activity, emulated_gpu
 
@@ -12,6 +13,8 @@ from tests.harness import KernelError, activity, emulated_gpu
 @pytest.fixture
 def cupy():
     with emulated_gpu() as stand_in:
+        get_backend("cuda")  # its check runs now, before anything is counted or planted
+        activity.clear()
         yield stand_in
 
 
@@ -172,3 +175,25 @@ def test_moments_without_tensor_cores(plant):
 def test_growing_without_warp_reductions(plant):
     plant("grow", "using u8 ", "#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ 750\nusing u8 ")
     assert_twins("grow", *problem(4000, trees=1, min_leaf=5), GO_ON, rtol=1e-5)
+
+
+def test_the_stand_in_flushes_subnormals_and_orders_sums_by_shape(cupy):
+    tiny = cupy.asarray(np.float32([1e-40]))
+    assert tiny.copy().get() > 0 and not tiny.astype(np.float64).get() and not tiny > 0
+    terms = cupy.asarray(np.random.default_rng(0).normal(size=(9, 3000)))
+    assert any(terms.sum(axis=1)[row] != terms[row, None].sum(axis=1) for row in range(9))
+
+
+def test_the_stand_in_knows_cards_streams_and_workspace(cupy):
+    with cupy.cuda.Device(1):
+        elsewhere = cupy.ones(3)
+    with pytest.raises(ValueError, match="card 1 was used on card 0"):
+        elsewhere + 1
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        unfinished = cupy.ones(3)
+    with pytest.raises(AssertionError, match="stream"):
+        unfinished + 1
+    stream.synchronize()
+    cupy.bincount(unfinished.astype(int) * 10**6)
+    cupy.asarray(np.zeros(1025, np.uint8))
+    assert activity.peaks["device"] > 10**9 and activity.peaks["pinned"] == 2048

@@ -207,28 +207,3 @@ def test_pandas_and_polars_agree_in_every_method(kind):
         for table in (frame, pl.from_pandas(frame))
     )
     assert_same(second, first)
-
-
-def test_categories_on_the_device(cuda):
-    import cupy
-
-    table, settings = np.c_[X[:, 0], CODES], {"categorical_features": [1], "device": "cuda"}
-    actual = predictions(cupy.asarray(table), **settings)
-    np.testing.assert_array_equal(actual.get(), predictions(table, **settings))
-
-
-@pytest.mark.parametrize("kind", ["classifier", "local"])
-def test_device_input_gives_device_output(cuda, kind):
-    import cupy
-
-    y, model = (Y > 1).astype(int), make(kind, 4, device="cuda", min_samples_leaf=5)
-    expected = model.fit(X, y).predict(X)
-    assert isinstance(expected, np.ndarray)
-    table = cupy.asarray(X.T.astype(np.float32)).T
-    predicted = model.fit(table, cupy.asarray(y), cupy.ones(120)).predict(table)
-    assert isinstance(predicted, cupy.ndarray)
-    np.testing.assert_array_equal(predicted.get(), expected)
-    assert isinstance(model.apply(table), cupy.ndarray)
-    np.testing.assert_array_equal(
-        model.forest_weights(table).get().toarray(), model.forest_weights(X).toarray()
-    )

@@ -10,11 +10,11 @@ docs/kernels.md says what this checks and what it cannot see.
 import contextlib
 import sys
 
-from .arrays import activity
 from .libraries import MODULES
+from .machine import activity, machine
 from .raw_module import KernelError
 
-__all__ = ["KernelError", "activity", "emulated_gpu"]
+__all__ = ["KernelError", "activity", "emulated_gpu", "machine"]
 
 BACKEND = "gpuforest.backends.cuda"
 

@@ -4,8 +4,6 @@ A name or keyword is offered only if the installed CuPy has it. Host arrays are 
 CuPy would not upload them, nothing converts to the host implicitly, and scalars stay on the device.
 """
 
-import collections
-import dataclasses
 import functools
 import inspect
 import operator
@@ -15,6 +13,9 @@ import weakref
 
 import cupy as real_cupy
 import numpy as np
+
+from . import quirks
+from .machine import Allocation, Device, activity, current
 
 JUNK = 0x7B
 TAKE_HOST_DATA = {"array", "asarray", "asanyarray"}
@@ -38,23 +39,7 @@ UFUNC_METHODS = {
 }
 
 
-@dataclasses.dataclass
-class Activity:
-    """What the device was asked to do, each counted by name."""
-
-    launches: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    array_calls: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    synchronisations: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    bytes_moved: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-
-    def clear(self):
-        for counter in vars(self).values():
-            counter.clear()
-
-
-activity = Activity()
 _exposed = weakref.WeakValueDictionary()
-_atomic_order = np.random.default_rng(0)
 
 
 def exposed_arrays():
@@ -73,11 +58,15 @@ def wrap(value):
 
 def unwrap(value, uploads=False):
     if isinstance(value, DeviceArray):
+        if uploads and value.device != Device():  # CuPy copies it from the other card
+            return value._host.copy(order="K")
+        value._allocation.check_usable()
         return value._host
     if isinstance(value, np.ndarray):
         if not uploads:
             raise TypeError("a NumPy array was mixed with device arrays")
         activity.bytes_moved["to device"] += value.nbytes
+        activity.reach("pinned", 1 << (value.nbytes - 1).bit_length())
         return value.copy(order="K")
     if type(value) in (tuple, list):
         return type(value)(unwrap(item, uploads) for item in value)
@@ -107,18 +96,12 @@ def call(name, function, args, kwargs):
     given = [*args, *kwargs.values()]
     args = unwrap(args, uploads)
     kwargs = {key: unwrap(value, uploads) for key, value in kwargs.items()}
-    if name in ("sort", "argsort"):
-        if kwargs.get("kind") not in (None, "stable"):
-            raise ValueError("CuPy's only kind of sort is 'stable'")
-        kwargs["kind"] = "stable"
-    if name == "bincount":
-        args, kwargs = _in_atomic_order(*args, **kwargs), {}
     if name in SYNCHRONISING or (name, len(args)) == ("where", 1):
-        activity.synchronisations[name] += 1
+        current.streams[-1].synchronize(name)
     if name == "repeat" and any(isinstance(value, DeviceArray) for value in given[1:]):
-        activity.synchronisations[name] += 1
+        current.streams[-1].synchronize(name)
     with np.errstate(all="ignore"):
-        result = function(*args, **kwargs)
+        result = quirks.run(name, function, args, kwargs)
     if name in ("empty", "empty_like"):
         result.ravel(order="K").view(np.uint8).fill(JUNK)
     for value in given:
@@ -129,12 +112,6 @@ def call(name, function, args, kwargs):
     if name in ("allclose", "array_equal", "count_nonzero"):
         result = np.asarray(result)
     return wrap(result)
-
-
-def _in_atomic_order(x, weights=None, minlength=0):
-    """CuPy adds up weights with atomics, so their order changes from call to call."""
-    order = _atomic_order.permutation(len(x))
-    return x[order], None if weights is None else weights[order], minlength or 0
 
 
 def function(name, real, host):
@@ -189,14 +166,14 @@ def _refuse_sequences(operands):
 class DeviceArray:
     """What `cupy.ndarray` is under emulation."""
 
-    __slots__ = ("__weakref__", "_address", "_host")
+    __slots__ = ("__weakref__", "_address", "_allocation", "_host")
     __array_priority__ = 100
     __hash__ = None
 
     def __init__(self, host):
         if host.dtype.kind not in "biufc":
             raise ValueError(f"Unsupported dtype {host.dtype}")
-        self._host = host
+        self._host, self._allocation = host, Allocation.of(host)
 
     def __getattr__(self, name):
         if name.startswith("_"):
@@ -213,16 +190,18 @@ class DeviceArray:
 
     @property
     def data(self):
+        self._allocation.check_ready()
         self._address = self._host.ctypes.data
         _exposed[id(self)] = self
         return types.SimpleNamespace(ptr=self._address)
 
     @property
     def device(self):
-        return Device()
+        return Device(self._allocation.card)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        activity.synchronisations["copy to host"] += 1
+        self._allocation.check_ready()
+        current.streams[-1].synchronize("copy to host")
         activity.bytes_moved["to host"] += self._host.nbytes
         if out is None:
             return self._host.copy(order=order)
@@ -232,12 +211,14 @@ class DeviceArray:
 
     def set(self, arr, stream=None):
         assert (arr.shape, arr.dtype) == (self.shape, self.dtype) and self.flags.forc
-        self._host[...] = unwrap(arr, uploads=True)
+        activity.bytes_moved["to device"] += arr.nbytes
+        self._host[...] = arr
 
     def _index(self, key):
         parts = key if isinstance(key, tuple) else (key,)
         parts = tuple(map(_host_index, parts))
         if any(isinstance(part, np.ndarray | list) for part in parts):
+            self._allocation.check_usable()
             activity.array_calls["index"] += 1
         # With an ellipsis, one element is a view too.
         return parts if any(part is ... for part in parts) else (*parts, ...)
@@ -249,7 +230,7 @@ class DeviceArray:
         _refuse_sequences([value])
         activity.array_calls["assign"] += 1
         with np.errstate(all="ignore"):
-            self._host[self._index(key)] = unwrap(value)
+            unwrap(self)[self._index(key)] = unwrap(value)
 
     def __len__(self):
         return len(self._host)
@@ -272,7 +253,7 @@ class DeviceArray:
         return self._host.__array_interface__
 
     def __dlpack__(self, **kwargs):
-        return self._host.__dlpack__()
+        return self._host.__dlpack__(max_version=kwargs.get("max_version"))
 
     def __dlpack_device__(self):
         return (2, 0)  # kDLCUDA
@@ -289,7 +270,7 @@ def _host_index(part):
         bounds = (part.start, part.stop, part.step)
         return slice(*(bound if bound is None else int(bound) for bound in bounds))
     if isinstance(part, DeviceArray) and part.dtype == bool:
-        activity.synchronisations["boolean index"] += 1
+        current.streams[-1].synchronize("boolean index")
     return unwrap(part, uploads=True)
 
 
@@ -315,35 +296,3 @@ for _name in (
     setattr(DeviceArray, f"__{_name}__", _operator(_name))
 for _name in ["__bool__", "__int__", "__float__", "__format__", "item", "tolist", "tobytes"]:
     setattr(DeviceArray, _name, _through_host(_name))
-
-
-class Device:
-    """The only device. It is small, so that persistent grids are cheap to emulate."""
-
-    mem_info = (2**31, 2**32)
-    compute_capability = "90"
-    attributes = types.MappingProxyType(
-        {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": 64 * 1024}
-    )
-
-    def __init__(self, device=None):
-        self.id = int(device or 0)
-
-    def __int__(self):
-        return self.id
-
-    def __eq__(self, other):
-        return self.id == other.id
-
-    def use(self):
-        if self.id != 0:
-            raise real_cupy.cuda.runtime.CUDARuntimeError(101)  # cudaErrorInvalidDevice
-        return self
-
-    __enter__ = use
-
-    def __exit__(self, *error):
-        pass
-
-    def synchronize(self):
-        activity.synchronisations["synchronize"] += 1

@@ -11,7 +11,8 @@ import scipy.sparse
 import scipy.special
 from numpy.lib.array_utils import byte_bounds
 
-from .arrays import Device, DeviceArray, activity, call, exposed_arrays, function, unwrap, wrap
+from .arrays import DeviceArray, call, exposed_arrays, function, unwrap, wrap
+from .machine import CARDS, Device, Stream, activity, current, get_allocator, pool
 from .raw_module import RawModule
 
 SOLVER_HANDLE = 0x501
@@ -151,8 +152,10 @@ def _link(*modules):
     return by_name
 
 
-_pool = types.SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
-_stream = types.SimpleNamespace(ptr=0, synchronize=Device().synchronize)
+def _solver_handle():
+    activity.launches["cusolver handle"] += 1
+    return SOLVER_HANDLE
+
 
 MODULES = _link(
     _module(
@@ -165,19 +168,30 @@ MODULES = _link(
         asnumpy=_asnumpy,
         from_dlpack=_from_dlpack,
         get_array_module=_array_module,
-        get_default_memory_pool=lambda: _pool,
+        get_default_memory_pool=lambda: pool,
         is_available=lambda: True,
     ),
     _module("cupy.linalg", real_cupy.linalg, np.linalg),
-    _module("cupy.cuda", Device=Device, get_current_stream=lambda: _stream),
-    _module("cupy.cuda.device", get_cusolver_handle=lambda: SOLVER_HANDLE),
+    _module(
+        "cupy.cuda",
+        Device=Device,
+        Stream=Stream,
+        get_current_stream=lambda: current.streams[-1],
+        get_allocator=get_allocator,
+        set_allocator=lambda allocator: None,
+        alloc=pool.malloc,
+    ),
+    _module("cupy.cuda.compiler", CompileException=real_cupy.cuda.compiler.CompileException),
+    _module("cupy.cuda.device", get_cusolver_handle=_solver_handle),
     _module("cupy.cuda.cublas", CUBLAS_FILL_MODE_LOWER=FILL_MODE_LOWER),
     _module("cupy.cuda.cusolver", dpotrfBatched=dpotrfBatched, dpotrsBatched=dpotrsBatched),
     _module(
         "cupy.cuda.runtime",
         CUDARuntimeError=real_cupy.cuda.runtime.CUDARuntimeError,
-        getDeviceCount=lambda: 1,
-        getDevice=lambda: 0,
+        getDeviceCount=lambda: CARDS,
+        getDevice=lambda: Device().id,
+        getDeviceProperties=lambda index: {"name": b"host harness"},
+        driverGetVersion=lambda: 13000,
     ),
     _module("cupyx"),
     _module("cupyx.scipy"),

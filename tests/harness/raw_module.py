@@ -7,8 +7,9 @@ import zlib
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from . import build
-from .arrays import DeviceArray, activity, exposed_arrays
+from . import build, quirks
+from .arrays import DeviceArray, exposed_arrays
+from .machine import activity
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 * 1024
@@ -56,6 +57,11 @@ class RawKernel:
     def __call__(self, grid, block, args, *, shared_mem=0):
         self._check_limits(grid, block, shared_mem)
         values, arrays = self._pack(args)
+        for array in arrays:
+            array._allocation.check_usable()
+            # A kernel would read these as 0, which the host's code does not imitate.
+            tiny = array.dtype == np.float32 and quirks.subnormal(array._host).any()
+            self._require(not tiny, "an argument holds float32 subnormals")
         ranges = np.array([(0, 0), *(byte_bounds(a._host) for a in arrays)], np.uint64)
         offset = ctypes.c_uint64()
         failure = build.runtime().harness_launch(

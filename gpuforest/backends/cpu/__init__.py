@@ -1,8 +1,10 @@
 """The CPU back end. Each method allocates, calls one compiled loop, and runs on one thread."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Literal
 
+import joblib
+import llvmlite.binding
 import numpy as np
 import psutil
 import scipy.sparse
@@ -54,6 +56,10 @@ class CpuBackend:
     xp: Any = np
     threaded = True
     batch_bytes = 48 * 2**20
+    faults: tuple[type[Exception], ...] = ()
+
+    def describe(self) -> str:
+        return f"{llvmlite.binding.get_host_cpu_name()} with {joblib.cpu_count()} cores"
 
     def activate(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -61,10 +67,18 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
 
-    def asarray(self, array: Any) -> Array:
+    def synchronize(self) -> None:
+        pass
+
+    def asarray(self, array: Any, order: Literal["C", "K"] = "C") -> Array:
         if hasattr(array, "__cuda_array_interface__"):
             array = np.from_dlpack(array, device="cpu")
-        return np.ascontiguousarray(array)
+        return np.asarray(array, order=order)
+
+    def floats(self, array: Any) -> Array:
+        array = self.asarray(array, "K")
+        exact = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+        return np.asarray(array, exact, order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
         return array
@@ -74,6 +88,9 @@ class CpuBackend:
 
     def erfcx(self, x: Array) -> Array:
         return scipy.special.erfcx(x)
+
+    def sum_rows(self, array: Array) -> Array:
+        return np.ascontiguousarray(array).sum(axis=-1)
 
     def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
         codes = np.empty(values.shape, np.uint16)

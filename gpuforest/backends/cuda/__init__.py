@@ -1,6 +1,7 @@
 """The CUDA back end: CuPy for arrays, and the sources in kernels/ for the hot loops."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import cupy
@@ -8,13 +9,38 @@ import cupyx.scipy.sparse
 import cupyx.scipy.special
 import numpy as np
 
-from gpuforest.backends.cuda import growing, leaves, local
-from gpuforest.backends.cuda.launch import Kernels, by_precision, ceil_div
+from gpuforest.backends.cuda import growing, leaves, local, memory
+from gpuforest.backends.cuda.launch import Kernels, ceil_div
+from gpuforest.backends.cuda.selfcheck import check_results
 from gpuforest.backends.cuda.sources import constant
+from gpuforest.backends.interface import UnusableDevice
 from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Training, Trees
 
 _CODES, _LOOKUP = Kernels("codes"), Kernels("lookup")
-_DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
+_LEAST_CAPABILITY = 75  # Turing, the first with 64 KiB of shared memory that CUDA 13 supports
+_NOT_INITIALISED = 3  # CUDA's error in a forked child
+
+
+@cache
+def checked_backend(index: int, process: int) -> "CudaBackend":
+    """The back end of a card that has passed its checks in this process."""
+    backend = CudaBackend(index)
+    try:
+        with backend.activate() as card:
+            if (capability := int(card.compute_capability)) < _LEAST_CAPABILITY:
+                raise UnusableDevice(
+                    f"its compute capability is {capability / 10}, and the kernels need "
+                    f"{_LEAST_CAPABILITY / 10}."
+                )
+            check_results(backend)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status != _NOT_INITIALISED:
+            raise UnusableDevice(f"{error}.") from error
+        raise UnusableDevice(
+            "CUDA does not start in a process that was forked after its parent had used it. "
+            'Start workers with multiprocessing.get_context("spawn").'
+        ) from error
+    return backend
 
 
 def _lookup(
@@ -37,36 +63,31 @@ class CudaBackend:
     xp: Any = cupy
     threaded = False
     batch_bytes = 2**32
+    # Every library under CuPy raises a kind of RuntimeError.
+    faults: tuple[type[Exception], ...] = (MemoryError, RuntimeError, cupy.cuda.compiler.CompileException)
 
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
         self._index = index
-        with self.activate():
-            # A missing device or library fails here, and not in the middle of a fit.
-            cupy.cuda.device.get_cusolver_handle()
+
+    def describe(self) -> str:
+        name = cupy.cuda.runtime.getDeviceProperties(self._index)["name"].decode()
+        driver = cupy.cuda.runtime.driverGetVersion()
+        return (
+            f"{name}, compute capability {int(cupy.cuda.Device().compute_capability) / 10}, "
+            f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
+        )
 
     def activate(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self._index)
 
-    def free_bytes(self) -> int:
-        free, _ = cupy.cuda.Device(self._index).mem_info
-        return free + cupy.get_default_memory_pool().free_bytes()
-
-    def asarray(self, array: Any) -> Array:
-        foreign = hasattr(array, "__dlpack_device__") and not isinstance(
-            array, cupy.ndarray | np.ndarray
-        )
-        if foreign and array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES:
-            array = cupy.from_dlpack(array)
-        # A table in column order is uploaded as it is, and transposed on the device.
-        return cupy.ascontiguousarray(cupy.asarray(array))
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
 
     def csr(self, data: Array, indices: Array, indptr: Array, columns: int) -> Any:
-        if len(data) < 2**31:  # or CuPy widens the indices to match
-            indptr = indptr.astype(np.int32)
         shape = (len(indptr) - 1, columns)
         return cupyx.scipy.sparse.csr_array((data, indices, indptr), shape=shape)
 
@@ -76,7 +97,7 @@ class CudaBackend:
     def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
         codes = cupy.empty(values.shape, np.uint16)
         arguments = {"edges": edges, "offsets": offsets, "codes": codes, "cells": codes.size}
-        _CODES.spread("rank_codes", codes.size, **by_precision(values), **arguments)
+        _CODES.spread("rank_codes", codes.size, values=values, **arguments)
         return codes
 
     def growth_batch(self, training: Training) -> int:
@@ -123,6 +144,9 @@ class CudaBackend:
         )
         return sums, counts
 
+    free_bytes = staticmethod(memory.free_bytes)
+    asarray = staticmethod(memory.asarray)
+    floats = staticmethod(memory.floats)
     choosing_draws = staticmethod(leaves.choosing_draws)
     fill = staticmethod(leaves.fill)
     leaf_means = staticmethod(leaves.leaf_means)
@@ -131,4 +155,5 @@ class CudaBackend:
     weight_rows = staticmethod(local.weight_rows)
     moments = staticmethod(local.moments)
     influences = staticmethod(local.influences)
+    sum_rows = staticmethod(local.sum_rows)
     solve = staticmethod(local.solve)

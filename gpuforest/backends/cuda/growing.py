@@ -45,7 +45,7 @@ def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
     if sampling.choosers:
         limits = np.maximum(limits - sampling.choosers, sampling.choosers)
     if sampling.units.size:
-        largest_group = int(cupy.bincount(sampling.units + 1)[1:].max())
+        largest_group = int(np.bincount(sampling.units.get() + 1)[1:].max())
         limits = np.minimum(limits * largest_group, len(training.codes))
     rows, members = int(limits[0]), int(limits.sum())
 

@@ -49,12 +49,6 @@ def counts_before(counts: Array) -> Array:
     return sums
 
 
-def by_precision(values: Array) -> dict[str, Array]:
-    """Floats as the pair of arguments that a kernel takes for either precision."""
-    single = values.dtype == np.float32
-    return {"singles": values if single else None, "doubles": None if single else values}
-
-
 @cache
 def _kernel(code: str, options: tuple[str, ...], name: str) -> Any:
     return cupy.RawModule(code=code, options=options).get_function(name)

@@ -10,7 +10,6 @@ from gpuforest.backends.cuda.launch import (
     SHARED_BYTES,
     WARP,
     Kernels,
-    by_precision,
     ceil_div,
     counts_before,
 )
@@ -61,7 +60,8 @@ def _local_fit(
     return {
         "neighbourhoods": neighbourhoods,
         "summaries": summaries,
-        **by_precision(data.linear),
+        "singles": data.linear if data.linear.dtype == np.float32 else None,
+        "doubles": None if data.linear.dtype == np.float32 else data.linear,
         "y": data.y,
         "weights": data.weights,
         "origins": origins,
@@ -115,6 +115,15 @@ def influences(
         out={"directions": directions, "residuals": residuals, "means": means, "count": count},
     )
     return means
+
+
+def sum_rows(array: Array) -> Array:
+    """CuPy's own sums take an order that depends on the shape and the alignment of the array."""
+    sums = cupy.zeros(array.shape[:-1])
+    terms = cupy.ascontiguousarray(array)
+    threads = sums.size * constant("solve", "ROW_LANES")
+    _SOLVE.spread("sum_rows", threads, terms=terms, rows=sums.size, sums=sums)
+    return sums
 
 
 def solve(matrices: Array, ridges: Array, sides: Array) -> Array:

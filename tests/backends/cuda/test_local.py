@@ -87,3 +87,8 @@ def test_one_failed_system_among_many_raises(ridge):
     ridges[-1, 1] = ridge
     with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
         on("cuda", "solve", matrices, ridges, right)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 0), (0, 3), (37, 3, 21), (3, 2500)])
+def test_sum_rows(shape):
+    assert_twins("sum_rows", np.random.default_rng(0).normal(size=shape), rtol=1e-13)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuforest.backends.layout import MAX_CODE, Labels
-from tests.backends.twins import NO_INTEGERS, assert_twins, problem, random_codes
+from tests.backends.twins import NO_INTEGERS, assert_twins, on, problem, random_codes
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -43,7 +43,9 @@ def test_rank_codes(dtype):
     values[rng.random(values.shape) < 0.1] = np.nan
     values[0], values[1] = 100, -100
     offsets = np.cumsum([0, *map(len, edges)])
-    assert_twins("rank_codes", values, np.concatenate(edges), offsets)
+    exact = on("cuda", "floats", values)
+    np.testing.assert_array_equal(exact, values)
+    assert_twins("rank_codes", exact, np.concatenate(edges), offsets)
 
 
 @forests
