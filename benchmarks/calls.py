@@ -15,7 +15,7 @@ import pandas as pd
 import gpuforest
 from benchmarks import report
 from benchmarks.measure import best_seconds, timed
-from benchmarks.workloads import DATA_KINDS, QUANTILE_LEVELS, Job, make_problem
+from benchmarks.workloads import DATA_KINDS, QUANTILE_LEVELS, REHEARSAL, Job, make_problem
 
 # name: (class, parameters, the job model whose data it takes)
 ESTIMATORS = {
@@ -27,7 +27,7 @@ ESTIMATORS = {
 }
 FIRST_SCRIPT = """
 import numpy as np, gpuforest
-X = np.random.default_rng(0).random((500, 20))
+X = np.random.default_rng(0).random(({rows}, 20))
 gpuforest.LocalLinearForestRegressor(device={device!r}).fit(X, np.sin(6 * X[:, 0])).predict(X)
 """
 SERVING_SCRIPT = """
@@ -99,11 +99,9 @@ def time_calls(name, rows, kind, options, folder):
     """Seconds of the first call, which may fill a cache, and of the best later one."""
     model, training, queries = prepare(name, rows, options, INPUTS[kind])
     for call, function in public_calls(name, model, training, queries, folder / "model").items():
-        try:
+        if (call, kind) != ("export_trees", "text"):  # splits on categories are not thresholds
             first, _ = timed(function)
             yield call, {"first": first, "again": best_seconds(function, passes=1)}
-        except (ValueError, NotImplementedError) as refusal:
-            report.progress(f"  {name}.{call} refuses {kind} input: {refusal}")
 
 
 def calls(options, folder):
@@ -127,7 +125,7 @@ def process_seconds(script, **environment):
 def startup(options, folder):
     """A new process that imports, fits with defaults at 500 × 20, and predicts"""
     caches = {name: str(folder / name) for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR")}
-    script = FIRST_SCRIPT.format(device=options.device)
+    script = FIRST_SCRIPT.format(device=options.device, rows=20 if REHEARSAL else 500)
     cold, cached = (process_seconds(script, **caches) for _ in range(2))
     return [
         {"process": "empty cache of compiled code", "seconds": cold},
@@ -176,6 +174,8 @@ def main():
     add("--data", choices=DATA_KINDS, default="mixed")
     add("--device", default="cpu")
     add("--json", metavar="FILE")
+    if REHEARSAL:
+        parser.set_defaults(rows=[100], columns=5, trees=4)
     options = parser.parse_args()
     results = {}
     with tempfile.TemporaryDirectory() as folder:

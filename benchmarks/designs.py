@@ -1,6 +1,6 @@
 """Simulated problems, where the truth is known. Most come from the local linear forest paper."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit
@@ -20,6 +20,7 @@ class Problem:
     truth: np.ndarray
     y_test: np.ndarray | None = None
     treatment: np.ndarray | None = None
+    fit_arguments: dict = field(default_factory=dict)
 
 
 # Means and effects take a point a row: in (−1, 1)^p for softplus, and otherwise in (0, 1)^p.

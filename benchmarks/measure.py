@@ -75,7 +75,7 @@ def _run_grf(job):
 def _first_call(name, job):
     """Seconds to import the library and run every stage on a small job."""
     small = job.but(rows=FIRST_CALL_ROWS, queries=FIRST_CALL_ROWS, trees=FIRST_CALL_TREES)
-    problem = make_problem(small)
+    problem = make_problem(small := small.rehearsed())
     start = perf_counter()
     stages = CONTENDERS[name](small, problem)
     for stage in ("fit", *job.stages):
@@ -109,11 +109,14 @@ def measure(name, job):
 
     A contender that fails, or is killed for its memory, gets the reason in place of them.
     """
+    job = job.rehearsed()
     report.progress(f"  {name}: {job.model}, {job.rows:,} × {job.columns}, {job.trees} trees")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         run = pool.submit(_run_grf, job) if name == "grf" else pool.submit(_run_python, name, job)
         if (error := run.exception()) is None:
             result = run.result()
+            if not all(value <= (job.most_error or np.inf) for value in result["errors"].values()):
+                result["failure"] = "wrong predictions"
         else:
             report.progress(f"  {name} failed: {error.__cause__ or error}")
             result = {"seconds": {}, "errors": {}, "failure": " ".join(repr(error).split())[:100]}

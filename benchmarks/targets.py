@@ -47,23 +47,26 @@ OTHER_FORESTS = [
 GPU_SECONDS = [
     Target("gpu-forest", FIT, 0.5),
     Target("gpu-forest", PREDICT, 0.08),
+    Target("gpu-frame", FIT, 0.8),
     Target("gpu-classifier", FIT, 0.9),
     Target("gpu-linear", FIT, 1),
     Target("gpu-linear", PREDICT, 1),
     Target("gpu-linear", ("predict_std",), 2),
     Target("gpu-weights", ("weights_on_device",), 0.3),
-    Target("gpu-defaults", BOTH, 4),
+    Target("gpu-defaults", BOTH, 3),
     Target("gpu-defaults-10m", BOTH, 15),
-    Target("gpu-defaults-10k", BOTH, 0.3),
+    Target("gpu-defaults-10k", BOTH, 0.2),
 ]
 GPU_PEERS = [
     Target("gpu-forest", FIT, 10, ("xgboost",)),
     Target("gpu-forest", FIT, None, ("cuml",)),
     Target("gpu-classifier", FIT, None, ("cuml",)),
 ]
-HOST_PEERS = [
-    Target("gpu-forest", FIT, 100, ("sklearn",)),
-    Target("gpu-forest", FIT, None, ("gpuforest-cpu",)),
+HOST_PEERS = [Target("gpu-forest", FIT, 100, ("sklearn",))]
+# The same jobs on all the host's cores, whose test error the GPU must match.
+OUR_CPU = [
+    Target(f"gpu-{name}", BOTH, None, (f"{OURS}-cpu",))
+    for name in ("forest", "frame", "classifier", "linear", "defaults", "defaults-10k")
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
@@ -76,6 +79,7 @@ TABLES = {
     "tall": (AT_EVERY_SIZE, _cpu | {"rows": 1_000_000, "columns": 10, "trees": 6}),
     "others": (OTHER_FORESTS, _cpu | {"trees": 100}),
     "gpu": (GPU_SECONDS, _gpu),
+    "gpu-cpu": (OUR_CPU, _gpu),
     "gpu-peers": (GPU_PEERS, _gpu),
     "gpu-host-peers": (HOST_PEERS, _gpu),
 }
@@ -145,6 +149,19 @@ def run_table(jobs, contenders):
     return rows, list(results.values())
 
 
+def complaints(rows, jobs, only):
+    """Why a table proves nothing, or proves the two back ends unequal."""
+    if not rows:
+        yield "no workload was chosen"
+    elif (
+        not only and any(target.peers for target in jobs) and not any("peer" in row for row in rows)
+    ):
+        yield "no peer ran, so nothing was compared"
+    for row in rows:
+        if row.get("peer") == f"{OURS}-cpu" and row.get("error ratio", 1) > ERROR_ALLOWANCE:
+            yield f"{row['workload']} has {row['error ratio']:.3f} times the CPU back end's error"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -159,7 +176,7 @@ def main():
     def contenders(target):
         return {"ours": [OURS], "peers": target.peers}.get(options.only, [OURS, *target.peers])
 
-    document = {}
+    document, failed = {}, False
     for name in options.tables:
         targets, changes = TABLES[name]
         jobs = {}
@@ -174,7 +191,10 @@ def main():
         report.print_table(f"{name}: {'; '.join(shapes)}", rows)
         document[name] = {"rows": rows, "runs": runs}
         report.write_json(options.json, document)
-    return exit_status([run for table in document.values() for run in table["runs"]])
+        for complaint in complaints(rows, jobs, options.only):
+            report.progress(f"{name} failed: {complaint}")
+            failed = True
+    return int(failed) or exit_status([run for table in document.values() for run in table["runs"]])
 
 
 if __name__ == "__main__":

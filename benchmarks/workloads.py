@@ -1,13 +1,17 @@
 """The named jobs of the speed suite, and the synthetic data that they run on."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from benchmarks import designs
 
+# Set while `gpu.sh` tries itself in the host harness, which only tiny jobs get through.
+REHEARSAL = bool(os.environ.get("REHEARSAL"))
 FIXED_RIDGE = 0.1
 QUANTILE_LEVELS = (0.05, 0.5, 0.95)
 OUTPUTS = 4
@@ -38,10 +42,17 @@ class Job:
     data: str = "uniform"
     device: str = "auto"
     passes: int = 2  # at least, for contenders that compile their code as they go
+    frame: bool = False  # a data frame with five categories, weights and groups
+    most_error: float | None = None  # beyond which the result is wrong, not merely slow
 
     def but(self, **changes):
         """A copy with those of the changes that are not None."""
         return replace(self, **{name: new for name, new in changes.items() if new is not None})
+
+    def rehearsed(self):
+        """This job, or in a rehearsal a tiny one like it."""
+        tiny = {"rows": 300, "queries": 20, "trees": 4, "columns": min(self.columns, 45)}
+        return replace(self, **tiny, most_error=None) if REHEARSAL else self
 
 
 _like_grf = Job("honest", peers=("grf",), leaf=2, features="grf")
@@ -49,6 +60,8 @@ _forest = Job("forest", peers=("sklearn", "ydf", "xgboost", "cuml"))
 _classifier = Job("classifier", peers=("sklearn", "ydf", "cuml"), leaf=1)
 _million = {"rows": 1_000_000, "queries": 1_000_000}
 _gpu_linear = Job("honest", ("predict", "predict_std"), trees=500, **_million)
+# Half the noise. A forest on a hundredth of these rows is already within that.
+_gpu_large = Job("linear", leaf=50, passes=1, most_error=0.5)
 
 WORKLOADS = {
     "honest-fit": _like_grf,
@@ -63,14 +76,15 @@ WORKLOADS = {
     "multi-output": Job("multi_output", peers=("sklearn",)),
     "causal": Job("causal", peers=("grf",), queries=10_000),
     "gpu-forest": _forest.but(peers=("xgboost", "cuml", "sklearn", "gpuforest-cpu"), **_million),
+    "gpu-frame": _forest.but(peers=(), frame=True, **_million),
     "gpu-classifier": _classifier.but(peers=("cuml",), rows=465_000, columns=54, depth=30),
     "gpu-linear": _gpu_linear,
     "gpu-weights": _gpu_linear.but(stages=("predict", "weights_on_device")),
     "gpu-defaults": Job("defaults", trees=500, **_million),
-    "gpu-defaults-10m": Job("defaults", rows=10_000_000, queries=1_000_000, trees=200),
+    "gpu-defaults-10m": Job("defaults", rows=10_000_000, queries=1_000_000, trees=500),
     "gpu-defaults-10k": Job("defaults", rows=10_000, queries=10_000, trees=500),
-    "gpu-50m": Job("linear", rows=50_000_000, columns=43, leaf=50, passes=1),
-    "gpu-4gb": Job("linear", rows=10_000_000, trees=500, leaf=50, max_memory=4 * 10**9, passes=1),
+    "gpu-50m": _gpu_large.but(rows=50_000_000, columns=43),
+    "gpu-4gb": _gpu_large.but(rows=10_000_000, trees=500, max_memory=4 * 10**9),
 }
 
 # Each kind of data cycles through these kinds of column. grf's local linear forest refuses gaps,
@@ -83,6 +97,8 @@ DATA_KINDS = {
     "mixed": ("uniform", "skewed", "discrete"),
 }
 DISCRETE_LEVELS = (50, 20, 10, 5, 2)
+CATEGORY_LEVELS = (5, 12, 50, 200, 1000)
+GROUP_ROWS = 10
 GAP_SHARE = 0.1
 BLOCK_ROWS = 10_000
 
@@ -134,10 +150,24 @@ def _sample(job, rows, stream):
     return arrays
 
 
+def _with_categories(X):
+    """Uniform columns as a frame. Two that matter, and three that do not, become categories."""
+    frame = pd.DataFrame(X).add_prefix("x")
+    for name, levels in zip(frame.columns[3:], CATEGORY_LEVELS, strict=False):
+        codes = (frame[name] * levels).astype(int).clip(upper=levels - 1)
+        frame[name] = pd.Categorical.from_codes(codes, [f"level {k}" for k in range(levels)])
+    return frame
+
+
 def make_problem(job):
     """Friedman's function, or for a causal forest the paper's gentle effect; σ = 1, float32."""
     X, y, _, treatment = _sample(job, job.rows, stream=0)
     queries, y_test, truth, _ = _sample(job, job.queries, stream=1)
+    if job.frame:
+        weights = np.random.default_rng(0).uniform(0.5, 2, job.rows)
+        extras = {"sample_weight": weights, "groups": np.arange(job.rows) // GROUP_ROWS}
+        X, queries = _with_categories(X), _with_categories(queries)
+        return designs.Problem(X, y, queries, truth, y_test, fit_arguments=extras)
     return designs.Problem(
         X, y, queries, truth, y_test, treatment if job.model == "causal" else None
     )
