@@ -107,13 +107,39 @@ def gain(labels, w, left):
     return term(left) + term(~left) - term(left | ~left)
 
 
-def best_gain(X, labels, w, min_leaf):
-    """Over every cut of every column, with the missing rows on either side."""
+def best_gain(X, labels, w, min_leaf, marks=()):
+    """Over every cut of every column, with the missing rows on either side.
+
+    For each mask in `marks`, a child needs `min_leaf` rows within it and as many outside.
+    """
     lefts = [
         (x <= cut) | (np.isnan(x) & missing_left)
         for x in X.T
-        for cut in [-np.inf, *x]
+        for cut in [-np.inf, *np.unique(x)]
         for missing_left in (False, True)
     ]
-    allowed = [left for left in lefts if min_leaf <= left.sum() <= len(X) - min_leaf]
+    kinds = [True, *marks, *(~mark for mark in marks)]
+    allowed = [
+        left
+        for left in lefts
+        if all((side & kind).sum() >= min_leaf for side in (left, ~left) for kind in kinds)
+    ]
     return max([0.0] + [gain(labels, w, left) for left in allowed])
+
+
+def residual_labels(X, y, w):
+    """(rows, 1): what the node's ridge regression leaves of y."""
+    X, y = (a - np.average(a, axis=0, weights=w) for a in (X, y))
+    moments = X.T * w @ X
+    penalty = (0.003 + X.shape[1] / (2 * len(X))) * np.diag(moments.diagonal())
+    return (y - X @ np.linalg.solve(moments + penalty, X.T * w @ y))[:, None]
+
+
+def effect_labels(T, Z, y, w):
+    """(rows, k): each row's influence on the node's effects of T, given the instruments Z, and
+    for each instrument the rows above its mean. This is equation 8 of Athey, Tibshirani and Wager.
+    """
+    T, Z, y = (a - np.average(a, axis=0, weights=w) for a in (T, Z, y))
+    inverse = np.linalg.inv(Z.T * w @ T)
+    residuals = y - T @ inverse @ (Z.T * w @ y)
+    return Z @ inverse.T * residuals[:, None], list((Z > 0).T)

@@ -115,6 +115,12 @@ def test_class_weight_is_a_sample_weight():
     np.testing.assert_array_equal(by_class.predict_proba(X), by_row.predict_proba(X))
 
 
+def test_balanced_classes_have_equal_total_weight():
+    X, y = smooth()
+    stump = make("classifier", 1, class_weight="balanced", bootstrap=False, min_samples_leaf=200)
+    np.testing.assert_allclose(stump.fit(X, y > 2, np.exp(y)).predict_proba(X[:1]), 0.5)
+
+
 def test_a_hundred_classes(device):
     X = np.arange(300)[:, None] // 3
     model = make("classifier", 1, bootstrap=False, device=device).fit(X, X[:, 0] * 7 % 100)

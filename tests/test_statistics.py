@@ -83,6 +83,16 @@ def test_copies_within_groups_do_not_shrink_the_average_effects_error():
     assert errors[1] == pytest.approx(errors[0], rel=0.25)
 
 
+def test_the_average_effects_error_is_the_weighted_sandwich():
+    (X, y), rng = smooth(300), np.random.default_rng(1)
+    w, groups = rng.lognormal(size=300), rng.integers(60, size=300)
+    model = make("causal", 40).fit(X, y, np.arange(300) % 2, w, groups, propensity=0.5)
+    deviations = w * (model.scores_ - np.average(model.scores_, weights=w)) / w.sum()
+    sums = np.array([deviations[groups == group].sum() for group in np.unique(groups)])
+    expected = np.sqrt(sums @ sums * len(sums) / (len(sums) - 1))
+    assert model.average_treatment_effect().std_error == pytest.approx(expected)
+
+
 def test_poor_overlap_is_a_warning_with_the_share_of_rows():
     X, y = smooth()
     propensity = np.where(np.arange(200) < 50, 0.01, 0.5)

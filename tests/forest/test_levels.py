@@ -47,3 +47,38 @@ def test_hundreds_of_informative_levels_are_learned():
     y = effects[levels[:, 0]] + rng.normal(0, 0.5, 10_000)
     model = make("regressor", 10, categorical_features=[0]).fit(levels, y)
     assert rmse(model.predict(np.arange(500)[:, None]), effects) < 0.2
+
+
+def test_levels_are_ordered_by_their_weighted_means():
+    """Unweighted, the means would put the levels in an order that no single split can use."""
+    levels, heavy = np.arange(1200)[:, None] % 6, np.arange(1200) // 6 % 2 == 0
+    truth = levels[:, 0] % 2
+    y = np.where(heavy, truth, 5.0 * levels[:, 0])
+    model = make("regressor", 4, max_depth=1, categorical_features=[0])
+    assert rmse(model.fit(levels, y, np.where(heavy, 1, 1e-4)).predict(levels), truth) < 0.01
+
+
+def test_a_causal_forest_orders_levels_by_their_effects():
+    rng, levels = np.random.default_rng(0), np.arange(4000)[:, None] // 2 % 8
+    t, effect = np.arange(4000) % 2 - 0.5, 4.0 * (levels[:, 0] % 2)
+    y = t * effect + 0.3 * levels[:, 0] + rng.normal(0, 0.1, 4000)
+    model = make("causal", 20, max_depth=1, categorical_features=[0])
+    assert rmse(model.fit(levels, y, t, propensity=0, outcome_mean=0).predict(levels), effect) < 0.3
+
+
+def test_every_class_gets_its_turn_at_ordering_the_levels():
+    levels = np.arange(1200)[:, None] % 12
+    classes = np.array([0, 1, 2, 1, 2, 0, 2, 1, 2, 1, 1, 2])[levels[:, 0]]
+    model = make("classifier", 30, max_depth=1, categorical_features=[0]).fit(levels, classes)
+    assert model.score(levels, classes) == 1
+
+
+def test_a_level_that_is_one_group_is_no_evidence():
+    """Each group has a level and a noise of its own. Only x carries over to new groups."""
+    rng, groups = np.random.default_rng(0), np.arange(6000) // 20
+    x = rng.random(6000)
+    X, y = np.c_[groups, x], 2 * x + rng.normal(size=300)[groups]
+    model = make("regressor", 40, min_samples_leaf=20, categorical_features=[0])
+    with_levels = rmse(model.fit(X, y, groups=groups).predict_oob(), 2 * x)
+    model.set_params(categorical_features=None).fit(x[:, None], y, groups=groups)
+    assert with_levels < 1.2 * rmse(model.predict_oob(), 2 * x)

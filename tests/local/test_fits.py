@@ -60,13 +60,15 @@ def test_a_huge_ridge_or_no_features_give_the_plain_forest(device, setting):
     np.testing.assert_allclose(model.predict(X), model.forest_weights(X) @ y, atol=1e-9)
 
 
-@pytest.mark.parametrize("rule", ["cart", "auto"])
-def test_the_slope_of_a_discrete_feature_is_right_or_nan(rule):
+@pytest.mark.parametrize(("rule", "unknown"), [("cart", 1), ("residual", 0)])
+def test_the_slope_of_a_discrete_feature_is_right_or_nan(rule, unknown):
+    """CART's leaves each hold one value of it, and those of residual splits several."""
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(5, size=2000), rng.random(2000)]
     y = 2 * X[:, 0] + np.sin(4 * X[:, 1]) + rng.normal(0, 0.3, 2000)
     slopes = make("local", 50, split_rule=rule).fit(X, y).predict_slopes(X[:300])[:, 0]
-    assert (np.isnan(slopes) | (abs(slopes - 2) < 0.7)).all()
+    assert np.isnan(slopes).mean() == pytest.approx(unknown, abs=0.05)
+    assert (abs(slopes[~np.isnan(slopes)] - 2) < 0.7).all()
 
 
 def test_a_typing_error_in_a_query_is_contained_and_flagged():

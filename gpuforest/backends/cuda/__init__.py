@@ -64,7 +64,11 @@ class CudaBackend:
     threaded = False
     batch_bytes = 2**32
     # Every library under CuPy raises a kind of RuntimeError.
-    faults: tuple[type[Exception], ...] = (MemoryError, RuntimeError, cupy.cuda.compiler.CompileException)
+    faults: tuple[type[Exception], ...] = (
+        MemoryError,
+        RuntimeError,
+        cupy.cuda.compiler.CompileException,
+    )
 
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
