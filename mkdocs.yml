@@ -14,6 +14,7 @@ nav:
   - api.md
   - architecture.md
   - kernels.md
+  - format.md
 markdown_extensions: [tables, fenced_code]
 plugins:
   - search

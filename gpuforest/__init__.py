@@ -3,10 +3,11 @@
 import importlib
 from types import ModuleType
 
-from gpuforest.causal import LocalLinearCausalForest
-from gpuforest.loading import load
-from gpuforest.local_linear import LocalLinearForestRegressor
-from gpuforest.random_forest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.estimators.causal import LocalLinearCausalForest
+from gpuforest.estimators.classifier import RandomForestClassifier
+from gpuforest.estimators.loading import load
+from gpuforest.estimators.local_linear import LocalLinearForestRegressor
+from gpuforest.estimators.regressor import RandomForestRegressor
 
 __all__ = [
     "LocalLinearCausalForest",

@@ -26,11 +26,11 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest.backends import get_backend
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
+from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
-from gpuforest.base import BaseForest
 from gpuforest.data.table import on_host
-from gpuforest.fitted import map_arrays
-from gpuforest.forest.growing import Part, Plan, grow_parts, grower
+from gpuforest.estimators.base import BaseForest, growing_on
+from gpuforest.forest.growing import ForestSpec, TreeBatch, grow_batches
 from gpuforest.forest.model import leaves_bytes
 
 __all__ = ["fit", "predict"]
@@ -48,7 +48,7 @@ _TABLE_SHARE, _SCRATCH_SHARE = 0.5, 0.25
 def fit(model: Model, X: Any, y: Any, client: Client | None = None, **fit_params: Any) -> Model:
     """Fit `model`, with its trees grown by the workers. The result is that of ``model.fit``.
 
-    The table is gathered and coded in this process, which also scores the tuning.
+    The table is gathered and binned in this process, which also scores the tuning.
 
     Parameters
     ----------
@@ -78,7 +78,7 @@ def fit(model: Model, X: Any, y: Any, client: Client | None = None, **fit_params
             client.amm.stop()
             undo.callback(client.amm.start)
         undo.callback(cluster.release)
-        undo.callback(grower.reset, grower.set(cluster.grow))
+        undo.enter_context(growing_on(model, cluster.grow))
         return model.fit(**arguments)
 
 
@@ -151,7 +151,7 @@ def _keep(parcel: _Parcel) -> _Parcel:
 
 
 class _Cluster:
-    """Grows the forests of one fit. An array that several plans share is sent once."""
+    """Grows the forests of one fit. An array that several specs share is sent once."""
 
     def __init__(self, client: Client, model: BaseForest) -> None:
         self.client, self.device, self.max_memory = client, model.device, model.max_memory
@@ -161,7 +161,7 @@ class _Cluster:
     def release(self) -> None:
         self.client.cancel([*self.tasks, *(parcel for _, parcel in self.sent.values())])
 
-    def grow(self, runtime: Runtime, plan: Plan, keys: np.ndarray) -> Iterator[Part]:
+    def grow(self, runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterator[TreeBatch]:
         parcels: list[Future] = []
 
         def place(array: Array) -> np.ndarray:
@@ -171,10 +171,10 @@ class _Cluster:
             return np.array([len(parcels) - 1])
 
         # A CPU rebuilds the leaves' members more slowly than it receives them; a GPU does not.
-        rows = len(plan.training.codes)
-        most = len(keys) * leaves_bytes(rows // plan.rules.min_samples_leaf, rows)
+        rows = len(spec.training.X_binned)
+        most = len(keys) * leaves_bytes(rows // spec.rules.min_samples_leaf, rows)
         with_leaves = runtime.backend.threaded and most <= runtime.cache_memory
-        outline = map_arrays(plan, place)
+        outline = map_arrays(spec, place)
         task = partial(_grow_batch, outline, self.device, self.max_memory, with_leaves)
         # Left alone, Dask would keep the tasks by the one worker that has the data so far.
         workers = self.client.nthreads()
@@ -190,28 +190,28 @@ class _Cluster:
             for span, home in zip(spans(len(keys), size), cycle(homes))
         ]
         for _ in runtime.progress(range(len(self.tasks)), len(self.tasks), "Growing trees"):
-            parts = self.tasks[0].result()
+            batches = self.tasks[0].result()
             del self.tasks[0]  # which frees the worker's copy
-            yield from map_arrays(parts, partial(_to_device, runtime.backend))
+            yield from map_arrays(batches, partial(_to_device, runtime.backend))
 
 
 def _grow_batch(
-    outline: Plan,
+    outline: ForestSpec,
     device: str,
     max_memory: float | None,
     with_leaves: bool,
     keys: np.ndarray,
     *parcels: _Parcel,
-) -> list[Part]:
+) -> list[TreeBatch]:
     """On one thread of a worker. In `outline`, each array is only its place among `parcels`."""
     backend = get_backend(device)
     with backend.activate():
         memory = (max_memory or _scratch_bytes(backend)) / get_worker().state.nthreads
         unpack = partial(_to_device, backend)
-        plan = map_arrays(outline, lambda place: parcels[place[0]].open(unpack))
-        parts = grow_parts(Runtime(backend, 1, memory), plan, keys)
-        wanted = (part if with_leaves else part._replace(leaves=None) for part in parts)
-        return [map_arrays(part, backend.to_host) for part in wanted]
+        spec = map_arrays(outline, lambda place: parcels[place[0]].open(unpack))
+        batches = grow_batches(Runtime(backend, 1, memory), spec, keys)
+        wanted = (batch if with_leaves else batch._replace(leaves=None) for batch in batches)
+        return [map_arrays(batch, backend.to_host) for batch in wanted]
 
 
 def _predict_block(
@@ -234,7 +234,7 @@ def _worker_model(contents: tuple[type[BaseForest], dict[str, Any]]) -> BaseFore
     kind, state = contents
     model = kind.__new__(kind)
     model.__dict__ = dict(state)
-    model._adopt(model._fitted, model.device)  # unpickling would let "cuda" fall back
+    model._adopt(model._model, model.device)  # unpickling would let "cuda" fall back
     model.n_jobs, model.verbose = get_worker().state.nthreads, False
     model.max_memory = model.max_memory or _scratch_bytes(get_backend(model.device_))
     return model
@@ -259,7 +259,7 @@ def _table_room(device: str, dask_worker: Any) -> int:
 
 def _no_rows(model: Any, method: str, options: dict[str, Any]) -> np.ndarray:
     """What the call gives for no rows, with any standard errors along a last axis."""
-    row, classifier = tuple(model._fitted.output_shape), is_classifier(model)
+    row, classifier = tuple(model._model.output_shape), is_classifier(model)
     shapes = {
         "predict": () if classifier else row,
         "predict_proba": row,
@@ -269,7 +269,7 @@ def _no_rows(model: Any, method: str, options: dict[str, Any]) -> np.ndarray:
         "confidence_interval": (*row, 2),
         "prediction_interval": (*row, 2),
         "extrapolation_score": (),
-        "apply": (model._fitted.forest.n_trees,),
+        "apply": (model._model.first.forest.n_trees,),
     }
     if method not in (offered := [name for name in shapes if hasattr(model, name)]):
         raise ValueError(f"method must be one of {offered}, got {method!r}.")
@@ -309,11 +309,11 @@ def _refuse_too_large(client: Client, model: BaseForest, X: Any) -> None:
         sizes = client.compute([measure(block) for block in _row_blocks(X)], sync=True)
         rows, gathered = map(sum, zip(*sizes, strict=True))
 
-    # A row's codes, its float32 values for residual splits, and its targets, weight and group.
+    # A row's bins, its float32 values for residual splits, and its targets, weight and group.
     linear = 0 if getattr(model, "split_rule", "cart") == "cart" else min(columns, 40)
-    coded = rows * (2 * columns + 4 * linear + 32)
+    binned = rows * (2 * columns + 4 * linear + 32)
     table, cure = f"{rows:,} rows of {columns:,} columns", "Use fewer rows, or more memory."
     for worker, room in client.run(_table_room, model.device, on_error="ignore").items():
-        refuse_beyond(room, coded, f"On worker {worker}, which needs them all, {table}", cure)
+        refuse_beyond(room, binned, f"On worker {worker}, which needs them all, {table}", cure)
     free = psutil.virtual_memory().available
-    refuse_beyond(free, 2 * gathered + coded, f"In this process, {table}", cure)
+    refuse_beyond(free, 2 * gathered + binned, f"In this process, {table}", cure)

@@ -13,11 +13,12 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
-from gpuforest.base import BaseForest
 from gpuforest.data.table import on_host, open_table, read_queries
-from gpuforest.local_forest import LocalForest
-from gpuforest.local_linear import LocalLinearForestRegressor
-from gpuforest.uncertainty import Quantiles, StandardErrors
+from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.local_forest import BaseLocalForest
+from gpuforest.estimators.local_linear import LocalLinearForestRegressor
+from gpuforest.estimators.quantiles import QuantilesMixin
+from gpuforest.estimators.standard_errors import StandardErrorsMixin
 
 __all__ = ["fit_along", "neighbours", "slopes_along", "tuning_curve"]
 
@@ -35,7 +36,7 @@ _LEGEND: dict[str, Any] = {
 
 
 def fit_along(
-    model: StandardErrors,
+    model: StandardErrorsMixin,
     X: Any,
     feature: str | int,
     y: Any = None,
@@ -62,7 +63,7 @@ def fit_along(
         The band's coverage.
     """
     table = _Table(model, X)
-    if is_classifier(model) or model._fitted.output_shape:
+    if is_classifier(model) or model._model.output_shape:
         raise ValueError("fit_along needs a regressor with one output, or a causal forest.")
     column = table.position(feature)
     grid = np.unique(table.known(column))
@@ -73,7 +74,7 @@ def fit_along(
     queries = table.like(rows)
 
     fit = np.asarray(model.predict(queries))
-    if isinstance(model, Quantiles) and not model._fitted.forest.sampling.choosers:
+    if isinstance(model, QuantilesMixin) and not model._model.honest:
         kind, (low, high) = "prediction", model.prediction_interval(queries, level).T
     else:
         kind, (low, high) = "confidence", model.confidence_interval(queries, level).T
@@ -89,7 +90,7 @@ def fit_along(
     else:
         ax.fill_between(grid, low, high, color=line.get_color(), alpha=0.2, linewidth=0, label=band)
     table.describe(ax.xaxis, column)
-    ax.set_ylabel("prediction" if isinstance(model, Quantiles) else "effect of the treatment")
+    ax.set_ylabel("prediction" if isinstance(model, QuantilesMixin) else "effect of the treatment")
     ax.legend(**_LEGEND)
     return ax
 
@@ -166,12 +167,12 @@ def neighbours(
     return ax
 
 
-def tuning_curve(model: LocalForest, *, ax: Axes | None = None) -> Axes:
+def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     """Out-of-bag error against `ridge`, for each split rule and leaf size that `fit` tried.
 
     The pilots' curves chose the rule and the size, and the final forest's chose the ridge.
     """
-    if not isinstance(model, LocalForest):
+    if not isinstance(model, BaseLocalForest):
         raise TypeError(f"A {type(model).__name__} does not tune itself.")
     check_is_fitted(model)
     results = model.tuning_results_
@@ -206,7 +207,7 @@ class _Table:
 
     def __init__(self, model: BaseForest, X: Any) -> None:
         check_is_fitted(model)
-        backend, self.schema = get_backend("cpu"), model._fitted.ranker.schema
+        backend, self.schema = get_backend("cpu"), model._model.bin_mapper.schema
         self.table = open_table(on_host(X), backend)
         model._check_columns(X, self.table)
         self.values = read_queries(self.table, self.schema, backend).astype(np.float64)

@@ -1,14 +1,14 @@
 // Integer labels, the score of a cut and the choice among cuts, whichever search finds them.
-#include "survey.cuh"
+#include "stats.cuh"
 
 // A tally counts rows in its lower half. Its upper half sums draws, or, when weights are summed on
-// their own, counts the treated rows.
-#define WEIGHTS_APART (WEIGHTED || LABELS == EFFECTS)
+// their own, counts the rows that are marked in the first channel.
+#define WEIGHTS_APART (WEIGHTED || BALANCED)
 
 // Up to TILE_ROWS rows in shared memory, padded to whole quads with rows of no draws.
 struct Staged {
-    Quad *entries, *labels,
-        *weights;  // a label is the class for CLASSES; a weight is weight × 2 + treated
+    // For CLASSES a label is the class. `weights` holds weight × 2 + mark.
+    Quad *entries, *labels, *weights;
 
     DEVICE Staged(const Workspace& work)
         : entries(reinterpret_cast<Quad*>(shared_memory())),
@@ -28,36 +28,29 @@ struct Staged {
     }
 };
 
-DEVICE u32 label_of(const Survey& survey, double y, u32 weight, int channel) {
-    double centre = centre_of(survey.extents[channel]);
-    return __double2int_rn(weight * ((y - centre) * survey.findings->label_scale));
+DEVICE u32 label_of(const NodeStats& stats, double y, u32 weight, int channel) {
+    double centre = centre_of(stats.label_ranges[channel]);
+    return __double2int_rn(weight * ((y - centre) * stats.info->label_scale));
 }
 
-// With several outputs, labels are not staged but computed where they are added.
-DEVICE u32 output_label(const Growth& growth, const Survey& survey, u32 entry, u32 weight,
-                        int channel) {
-    return label_of(survey, target_of(growth.training, entry, channel), weight, channel);
-}
-
-DEVICE void stage(const Growth& growth, const Survey& survey, const Rows& rows,
+DEVICE void stage(const Growth& growth, const NodeStats& stats, const Rows& rows,
                   const Staged& staged) {
-    const Findings& findings = *survey.findings;
+    const SplitInfo& info = *stats.info;
 #pragma unroll 1
     for (int i = threadIdx.x; i < ceil_div(rows.count, 4) * 4; i += blockDim.x) {
-        u32 entry = 0, weight = 0, label = 0, treated = 0;
+        u32 entry = 0, weight = 0, label = 0, marked = 0;
         if (i < rows.count) {
             entry = rows.entries[i], weight = draws_of(entry);
             if (WEIGHTED)
-                weight = max(
-                    1, __double2int_rn(mass_of(growth.training, entry) * findings.weight_scale));
-            if (LABELS == EFFECTS)
-                treated = target_of(growth.training, entry, 1) > findings.mean_treatment;
-            double y = y_of(growth.training, findings, rows, i, 0);
-            label = LABELS == CLASSES ? u32(y) : label_of(survey, y, weight, 0);
+                weight =
+                    max(1, __double2int_rn(mass_of(growth.training, entry) * info.weight_scale));
+            double y = first_y(growth.training, rows, i);
+            if (BALANCED) marked = mark_of(y);
+            label = LABELS == CLASSES ? u32(y) : label_of(stats, y, weight, 0);
         }
         Staged::word(staged.entries, i) = entry;
         Staged::word(staged.labels, i) = label;
-        if (WEIGHTS_APART) Staged::word(staged.weights, i) = weight * 2 + treated;
+        if (WEIGHTS_APART) Staged::word(staged.weights, i) = weight * 2 + marked;
     }
 }
 
@@ -67,19 +60,26 @@ DEVICE float real(u64 sum) { return float(i64(sum)) * 0x1p-20f; }
 
 template <class Sum>
 struct Side {
-    int rows, treated;
+    int rows, marked;
     Sum weight;
 
     DEVICE static Side of(int rows, Sum upper, Sum weight) {
         return {rows, WEIGHTS_APART ? int(upper) : 0, WEIGHTS_APART ? weight : upper};
     }
     DEVICE Side operator-(const Side& part) const {
-        return {rows - part.rows, treated - part.treated, weight - part.weight};
+        return {rows - part.rows, marked - part.marked, weight - part.weight};
     }
     DEVICE bool large_enough(const Rules& rules) const {
-        return (LABELS == EFFECTS ? min(treated, rows - treated) : rows) >= rules.min_samples_leaf;
+        return (BALANCED ? min(marked, rows - marked) : rows) >= rules.min_samples_leaf;
     }
+    // The same rows, with the marks of another channel.
+    DEVICE Side with_marks(int count) const { return {rows, count, weight}; }
 };
+
+template <class Sum>
+DEVICE bool allowed(const Rules& rules, Side<Sum> left, Side<Sum> whole) {
+    return left.large_enough(rules) && (whole - left).large_enough(rules);
+}
 
 struct Score {
     float left_weight, right_weight, squares;
@@ -97,19 +97,19 @@ struct Cut {
     bool missing_right;
 };
 
-// The best cut so far, as two numbers to maximise in turn: (score, the column's lot), and then
-// (how early the cut comes in its column, the column). No cut at all is 0.
+// The best cut so far, as two numbers to maximise in turn: (score, the column's random tie-break),
+// and then (how early the cut comes in its column, the column). No cut at all is 0.
 struct Best {
     u64 rank = 0, cut = 0;
 
-    // Scores a cut, with `add_channels(score)` to bring the labels.
+    // Scores a cut, with `add_channels(score)` to bring the labels. That returns whether the
+    // marks of the channels after the first allow the cut.
     template <class Sum, class AddChannels>
     DEVICE void offer(const Rules& rules, const Node& node, Cut offered, Side<Sum> left,
                       Side<Sum> whole, AddChannels add_channels) {
-        Side<Sum> right = whole - left;
-        if (!left.large_enough(rules) || !right.large_enough(rules)) return;
-        Score score = {real(left.weight), real(right.weight), 0.0f};
-        add_channels(score);
+        if (!allowed(rules, left, whole)) return;
+        Score score = {real(left.weight), real(whole.weight - left.weight), 0.0f};
+        if (!add_channels(score)) return;
         float value = score.squares / (score.left_weight * score.right_weight);
         if (!(value > 0) || __float_as_uint(value) < u32(rank >> 32)) return;
         u64 new_rank = u64(__float_as_uint(value)) << 32 | mix(mix(node.key, 4), offered.column);
@@ -117,33 +117,33 @@ struct Best {
         if (new_rank > rank || (new_rank == rank && new_cut > cut)) rank = new_rank, cut = new_cut;
     }
 
-    // Leaves the best of all threads in the findings.
-    DEVICE void elect(Findings& findings) const {
-        raise_to_warp_max(&findings.best_rank, rank);
+    // Leaves the best of all threads in the split's info.
+    DEVICE void elect(SplitInfo& info) const {
+        raise_to_warp_max(&info.best_rank, rank);
         __syncthreads();
-        raise_to_warp_max(&findings.best_cut, rank == findings.best_rank ? cut : 0);
+        raise_to_warp_max(&info.best_cut, rank == info.best_rank ? cut : 0);
         __syncthreads();
     }
 };
 
-DEVICE Cut best_cut(const Findings& findings) {
-    u32 order = ~u32(findings.best_cut >> 32);
-    return {int(u32(findings.best_cut)), u16(order), bool(order >> 16)};
+DEVICE Cut best_cut(const SplitInfo& info) {
+    u32 order = ~u32(info.best_cut >> 32);
+    return {int(u32(info.best_cut)), u16(order), bool(order >> 16)};
 }
 
-// How a node buckets one column's codes. Bucket 0 holds the missing rows.
+// How a node buckets one column's bins. Bucket 0 holds the missing rows.
 struct Buckets {
     int low = 1;
     float scale = 1.0f;
 
-    DEVICE static int count(const Span& span, int rows) {
+    DEVICE static int count(const BinRange& span, int rows) {
         return min(min(rows, MAX_BUCKETS), int(span.high) - span.low() + 1);
     }
-    DEVICE Buckets(const Span& span, int rows) {
+    DEVICE Buckets(const BinRange& span, int rows) {
         if (rows > EXACT_ROWS)
             low = span.low(), scale = float(count(span, rows)) / float(int(span.high) - low + 1);
     }
-    DEVICE int of(u32 code) const {
-        return code == MISSING ? 0 : 1 + int(float(int(code) - low) * scale);
+    DEVICE int of(u32 bin) const {
+        return bin == MISSING ? 0 : 1 + int(float(int(bin) - low) * scale);
     }
 };

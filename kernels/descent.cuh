@@ -23,11 +23,11 @@ struct Descent {
 
 DEVICE int column_of(u64 split) { return u16(split >> COLUMN_SHIFT); }
 
-DEVICE u32 ranked(const Seeds& seeds, int tree, int column, u32 code) {
+DEVICE u32 ranked(const Seeds& seeds, int tree, int column, u32 bin) {
     const u16* ranks = level_ranks(seeds, tree, column);
-    return ranks ? __ldg(ranks + code) : code;
+    return ranks ? __ldg(ranks + bin) : bin;
 }
 
-DEVICE bool goes_right(u64 split, u32 code) {
-    return u16(code - (split >> MISSING_RIGHT_SHIFT & 1)) > u16(split);
+DEVICE bool goes_right(u64 split, u32 bin) {
+    return u16(bin - (split >> MISSING_RIGHT_SHIFT & 1)) > u16(split);
 }

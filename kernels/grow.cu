@@ -4,7 +4,8 @@
 //   middling  up to TILE_ROWS    one block splits it, in one kernel
 //   large                        a block for each tile of its rows (large.cuh)
 //
-// All take the same steps: fit, measure, plan, search, mark and scatter.
+// All take the same steps: solve the equation, measure ranges, choose columns, search cuts, mark
+// each row's side, and scatter the rows.
 #include "exact.cuh"
 #include "histogram.cuh"
 #include "large.cuh"
@@ -20,9 +21,9 @@ extern "C" __global__ void plant_roots(Growth growth, Queues queues, double* roo
     double mass = 0;
     for (int i = threadIdx.x; i < count; i += blockDim.x)
         mass += mass_of(growth.training, rows.entries[i]);
-    if (LABELS == RESIDUALS && !fits_ridge(growth.training, count))
+    if (LABELS == INFLUENCES && !solves_equation<false>(growth.training, count))
         for (int i = threadIdx.x; i < count; i += blockDim.x)
-            rows.residuals[i] = target_of(growth.training, rows.entries[i], 0);
+            rows.labels[i] = target_of(growth.training, rows.entries[i]);
     mass = block_sum(mass);
     if (threadIdx.x != 0) return;
     root_masses[tree] = mass;
@@ -35,47 +36,47 @@ template <bool EXACT>
 DEVICE int split_node(const Growth& growth, const Workspace& work, const Node& node) {
     __shared__ u32 sides[(EXACT ? WARP : TILE_ROWS) / WARP];
     Rows rows = rows_of(growth, node);
-    Survey survey(growth, survey_memory(work));
+    NodeStats stats(growth, stats_memory(work));
     Staged staged(work);
     u8* scratch = scratch_memory(work);
 
     __syncthreads();  // the last node is done with this memory, and its children's rows are written
-    clear(survey_memory(work), work.survey_bytes);
+    clear(stats_memory(work), work.stats_bytes);
     __syncthreads();
-    fit_model<EXACT>(growth, survey, rows, scratch);
-    measure<EXACT>(growth, survey, node, rows);
+    solve_in_block<EXACT>(growth.training, stats, rows, scratch);
+    measure<EXACT>(growth, stats, node, rows);
     __syncthreads();
-    if (threadIdx.x < WARP) plan(growth, survey, node);
+    if (threadIdx.x < WARP) choose_columns(growth, stats, node);
     __syncthreads();
-    if (!survey.findings->tried) return 0;
+    if (!stats.info->tried) return 0;
 
-    stage(growth, survey, rows, staged);
+    stage(growth, stats, rows, staged);
     Best best;
     if (EXACT) {
         __syncthreads();
-        best = search_exactly(growth, survey, node, staged, scratch);
+        best = search_exactly(growth, stats, node, staged, scratch);
     } else {
-        for (int first = 0; first < survey.findings->tried;) {
-            Chunk chunk(growth, survey, node, work, first);
-            count_rows(growth, survey, node, staged, node.rows, chunk,
+        for (int first = 0; first < stats.info->tried;) {
+            Chunk chunk(growth, stats, node, work, first);
+            count_rows(growth, stats, node, staged, node.rows, chunk,
                        reinterpret_cast<u32*>(scratch));
-            search_histogram(growth, survey, node, chunk, reinterpret_cast<u32*>(scratch), best);
+            search_histogram(growth, stats, node, chunk, reinterpret_cast<u32*>(scratch), best);
             __syncthreads();
             first += chunk.columns;
         }
     }
-    best.elect(*survey.findings);
-    if (!survey.findings->best_rank) return 0;
+    best.elect(*stats.info);
+    if (!stats.info->best_rank) return 0;
 
-    mark_sides(growth, survey, node, rows, sides);
+    mark_sides(growth, stats, node, rows, sides);
     __syncthreads();
-    scatter(growth, survey, node, rows, sides, 0, 0);
-    if (threadIdx.x == 0) record_split(growth, survey, node);
-    return survey.findings->left_rows;
+    scatter(growth, stats, node, rows, sides, 0, 0);
+    if (threadIdx.x == 0) record_split(growth, stats, node);
+    return stats.info->left_rows;
 }
 
 // A block is one warp, and grows a subtree depth first.
-extern "C" __global__ void __launch_bounds__(WARP, MULTI_OUTPUT ? 16 : 0)
+extern "C" __global__ void __launch_bounds__(WARP, MULTI_OUTPUT || SMALL_NODES_SOLVE ? 16 : 0)
     grow_small_nodes(Growth growth, Workspace work, const Node* nodes, int count) {
     __builtin_assume(blockDim.x == WARP);
     __shared__ Node waiting[EXACT_ROWS];

@@ -3,7 +3,8 @@
 
 static_assert(TILE_ROWS * MAX_DRAWS < 65536, "a tile's tally must fit in 32 bits");
 
-// The planes of a histogram: the tally, the weights if they are apart, then the channels.
+// The planes of a histogram: the tally, the weights if they are apart, the channels, and then the
+// marks of the channels after the first.
 constexpr int TALLY_PLANE = 0, WEIGHT_PLANE = 1;
 #define FIRST_CHANNEL (WEIGHTS_APART ? 2 : 1)
 
@@ -11,17 +12,22 @@ DEVICE int channels_of(const Rules& rules) {
     return LABELS == CLASSES || MULTI_OUTPUT ? rules.channels : 1;
 }
 
+DEVICE int mark_plane(const Rules& rules, int channel) {
+    return FIRST_CHANNEL + channels_of(rules) + channel - 1;
+}
+
 // As many tried columns, from `first` on, as have room in the scratch, and the shape of their
-// histogram: [bucket, plane, slot]. Columns of few codes need few buckets.
+// histogram: [bucket, plane, slot]. Columns of few bins need few buckets.
 struct Chunk {
     int first, columns, planes, buckets;
 
-    DEVICE Chunk(const Growth& growth, const Survey& survey, const Node& node,
+    DEVICE Chunk(const Growth& growth, const NodeStats& stats, const Node& node,
                  const Workspace& work, int from)
-        : first(from), planes(FIRST_CHANNEL + channels_of(growth.rules)) {
-        bool tried = first + lane() < survey.findings->tried;
+        : first(from), planes(mark_plane(growth.rules, BALANCED ? channels_of(growth.rules) : 1)) {
+        bool tried = first + lane() < stats.info->tried;
         int most =
-            tried ? 1 + Buckets::count(survey.spans[survey.spans[first + lane()].tried], node.rows)
+            tried ? 1 + Buckets::count(stats.bin_ranges[stats.bin_ranges[first + lane()].tried],
+                                       node.rows)
                   : 0;
 #pragma unroll
         for (int step = 1; step < WARP; step *= 2)
@@ -38,24 +44,24 @@ struct Chunk {
 };
 
 // The histogram of the staged rows, for all threads of the block to read.
-DEVICE void count_rows(const Growth& growth, const Survey& survey, const Node& node,
+DEVICE void count_rows(const Growth& growth, const NodeStats& stats, const Node& node,
                        const Staged& staged, int rows, const Chunk& chunk, u32* cells) {
     clear(reinterpret_cast<u8*>(cells), ceil_div(chunk.cells(), 4) * 16);
     __syncthreads();
-    Seat seat(chunk.columns);
-    int index = survey.spans[chunk.first + seat.slot].tried;
+    TableThread thread(chunk.columns);
+    int index = stats.bin_ranges[chunk.first + thread.slot].tried;
     Column column(growth, node.tree, index);
-    Buckets buckets(survey.spans[index], node.rows);
-    for (int quad = seat.first; quad < ceil_div(rows, 4); quad += seat.step) {
+    Buckets buckets(stats.bin_ranges[index], node.rows);
+    for (int quad = thread.first; quad < ceil_div(rows, 4); quad += thread.step) {
         Quad entries = staged.entries[quad], labels = staged.labels[quad],
-             weights = staged.weights_at(quad), codes;
+             weights = staged.weights_at(quad), bins;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) codes.of[k] = column.code(entries.of[k]);
+        for (int k = 0; k < 4; ++k) bins.of[k] = column.bin(entries.of[k]);
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
             u32 entry = entries.of[k], weight = Staged::weight(entry, weights.of[k]);
             // Padding adds nothing, to a bucket that exists.
-            u32* cell = cells + chunk.cell(entry ? buckets.of(codes.of[k]) : 0, 0, seat.slot);
+            u32* cell = cells + chunk.cell(entry ? buckets.of(bins.of[k]) : 0, 0, thread.slot);
             auto add = [&](int plane, u32 value) {
                 atomicAdd(cell + plane * chunk.columns, value);
             };
@@ -65,8 +71,11 @@ DEVICE void count_rows(const Growth& growth, const Survey& survey, const Node& n
             else add(FIRST_CHANNEL, labels.of[k]);
 #pragma unroll 1
             for (int channel = 1; MULTI_OUTPUT && entry && channel < growth.rules.channels;
-                 ++channel)
-                add(FIRST_CHANNEL + channel, output_label(growth, survey, entry, weight, channel));
+                 ++channel) {
+                double y = further_y(growth, node.tree, entry, channel);
+                add(FIRST_CHANNEL + channel, label_of(stats, y, weight, channel));
+                if (BALANCED) add(mark_plane(growth.rules, channel), mark_of(y));
+            }
         }
     }
     __syncthreads();
@@ -74,10 +83,10 @@ DEVICE void count_rows(const Growth& growth, const Survey& survey, const Node& n
 
 // Adds a tile's histogram to its node's.
 DEVICE void flush(const Chunk& chunk, const u32* cells, u64* totals) {
-    Seat seat(chunk.columns);
-    for (int bucket = seat.first; bucket < chunk.buckets; bucket += seat.step) {
+    TableThread thread(chunk.columns);
+    for (int bucket = thread.first; bucket < chunk.buckets; bucket += thread.step) {
         for (int plane = 0; plane < chunk.planes; ++plane) {
-            int cell = chunk.cell(bucket, plane, seat.slot);
+            int cell = chunk.cell(bucket, plane, thread.slot);
             u32 sum = cells[cell];
             if (sum)
                 atomicAdd(totals + cell, plane == TALLY_PLANE ? u64(sum >> 16) << 32 | u16(sum)
@@ -109,32 +118,41 @@ DEVICE void accumulate(const Chunk& chunk, Sum* cells) {
 
 // Offers every cut of a node's histogram, which it overwrites.
 template <class Sum>
-DEVICE void search_histogram(const Growth& growth, const Survey& survey, const Node& node,
+DEVICE void search_histogram(const Growth& growth, const NodeStats& stats, const Node& node,
                              const Chunk& chunk, Sum* cells, Best& best) {
     accumulate(chunk, cells);
     __syncthreads();
-    Seat seat(chunk.columns);
-    auto sum = [&](int bucket, int plane) { return cells[chunk.cell(bucket, plane, seat.slot)]; };
+    TableThread thread(chunk.columns);
+    auto sum = [&](int bucket, int plane) { return cells[chunk.cell(bucket, plane, thread.slot)]; };
     auto side = [&](int bucket) {
         constexpr int HALF = 4 * sizeof(Sum);
         Sum tally = sum(bucket, TALLY_PLANE);
         return Side<Sum>::of(tally & ((Sum(1) << HALF) - 1), tally >> HALF,
                              WEIGHTS_APART ? sum(bucket, WEIGHT_PLANE) : 0);
     };
-    int column = survey.spans[chunk.first + seat.slot].tried, last = chunk.buckets - 1;
+    int column = stats.bin_ranges[chunk.first + thread.slot].tried, last = chunk.buckets - 1;
     Side<Sum> whole = side(last), missing = side(0);
-    if (threadIdx.x == 0) survey.findings->weight = whole.weight;
+    if (threadIdx.x == 0) stats.info->weight = whole.weight;
 
     auto try_cuts = [&](bool missing_right) {
-        for (int limit = seat.first; limit < last; limit += seat.step) {
+        for (int limit = thread.first; limit < last; limit += thread.step) {
             Side<Sum> left = missing_right ? side(limit) - missing : side(limit);
-            best.offer(
-                growth.rules, node, {column, limit, missing_right}, left, whole, [&](Score& score) {
-                    for (int plane = FIRST_CHANNEL;
-                         plane < FIRST_CHANNEL + channels_of(growth.rules); ++plane)
-                        score.add_channel(sum(limit, plane) - (missing_right ? sum(0, plane) : 0),
-                                          sum(last, plane));
-                });
+            auto on_left = [&](int plane) {
+                return sum(limit, plane) - (missing_right ? sum(0, plane) : 0);
+            };
+            best.offer(growth.rules, node, {column, limit, missing_right}, left, whole,
+                       [&](Score& score) {
+                           for (int channel = 0; channel < channels_of(growth.rules); ++channel) {
+                               int labels = FIRST_CHANNEL + channel,
+                                   marks = mark_plane(growth.rules, channel);
+                               score.add_channel(on_left(labels), sum(last, labels));
+                               if (BALANCED && channel &&
+                                   !allowed(growth.rules, left.with_marks(on_left(marks)),
+                                            whole.with_marks(sum(last, marks))))
+                                   return false;
+                           }
+                           return true;
+                       });
         }
     };
     try_cuts(false);

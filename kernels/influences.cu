@@ -53,10 +53,10 @@ template <class Real>
 DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences& out, i64 query,
                       int first_tree, int index) {
     constexpr int UNROLL = 4;
-    int trees = fit.neighbourhoods.found_width, seat = lane() % LEAF_LANES,
+    int trees = fit.neighbourhoods.found_width, member = lane() % LEAF_LANES,
         panels = ceil_div(fit.width(), PANEL);
     const double* residual = out.residuals + query * fit.width();
-    Panel<Real> panel(fit, linear, query, index, seat);
+    Panel<Real> panel(fit, linear, query, index, member);
     Coefficients own_residual(fit, panel, residual);
     Leaf own_leaf(fit.neighbourhoods, fit.summaries.index, query, first_tree + lane());
     double own_share = own_leaf.share();
@@ -82,7 +82,7 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
 #pragma unroll 1
                 for (int step = 1; MANY_PANELS && step < panels; ++step) {
                     Panel<Real> other(fit, linear, query,
-                                      index + step - (index + step < panels ? 0 : panels), seat);
+                                      index + step - (index + step < panels ? 0 : panels), member);
                     error += Coefficients(fit, other, residual)
                                  .dot(fit, other, other.load(fit, rows[k]));
                 }
@@ -113,7 +113,7 @@ DEVICE void add_panel(const LocalFit& fit, const Real* linear, const Influences&
             for (int part = 0; part < PANEL_PARTS; ++part)
                 mean = fma(direction.of[part], gradient[part], mean);
             mean = group_sum<LEAF_LANES>(mean);
-            if (seat != 0 || first_tree + owner >= trees) continue;
+            if (member != 0 || first_tree + owner >= trees) continue;
             double& total = out.means[which * trees + first_tree + owner];
             total = index ? total + mean : mean;
         }

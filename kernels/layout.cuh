@@ -4,12 +4,18 @@
 // last dimension of the array `x`.
 #include "common.cuh"
 
+struct NodeEquation {
+    const float* columns;
+    const int* instruments;
+    int columns_width, instruments_width, reported, min_rows, max_stride;
+};
+
 struct Training {
-    const u16* codes;
+    const u16* X_binned;
     const double* targets;
     const double* weights;
-    const float* linear;
-    int codes_width, targets_width, linear_width;
+    NodeEquation equation;
+    int X_binned_width, targets_width;
 };
 
 struct Rules {
@@ -17,9 +23,9 @@ struct Rules {
 };
 
 struct Sampling {
-    const int* units;
+    const int* clusters;
     const int* limits;
-    int limits_width, n_units, bag, choosers;
+    int limits_width, n_clusters, bag_size, n_splitting;
 };
 
 struct Seeds {
@@ -61,7 +67,7 @@ DEVICE u32 tree_key(const Seeds& seeds, int tree, int which) {
     return __ldg(seeds.keys + i64(tree) * seeds.keys_width + which);
 }
 
-// The table through which a tree reads a column's codes, or null for a numeric column.
+// The table through which a tree reads a column's bins, or null for a numeric column.
 DEVICE const u16* level_ranks(const Seeds& seeds, int tree, int column) {
     int offset = seeds.level_offsets ? __ldg(seeds.level_offsets + column) : -1;
     return offset < 0 ? nullptr : seeds.level_ranks + i64(tree) * seeds.level_ranks_width + offset;

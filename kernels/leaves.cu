@@ -4,9 +4,9 @@
 #include "descent.cuh"
 
 // A thread owns one entry. Those of a tree start at `tree_starts[tree]`.
-extern "C" __global__ void key_members(Trees trees, Seeds seeds, const u16* codes, int codes_width,
-                                       const u32* entries, const i64* tree_starts, int n_trees,
-                                       u64* keys) {
+extern "C" __global__ void key_members(Trees trees, Seeds seeds, const u16* X_binned,
+                                       int X_binned_width, const u32* entries,
+                                       const i64* tree_starts, int n_trees, u64* keys) {
     i64 position = thread_in_grid();
     if (position >= tree_starts[n_trees]) return;
     int tree = 0;
@@ -17,8 +17,8 @@ extern "C" __global__ void key_members(Trees trees, Seeds seeds, const u16* code
     Descent descent(trees, tree);
     while (!descent.arrived()) {
         u64 split = __ldg(descent.node);
-        u32 code = __ldg(codes + i64(row) * codes_width + column_of(split));
-        descent.turn(split, goes_right(split, ranked(seeds, tree, column_of(split), code)));
+        u32 bin = __ldg(X_binned + i64(row) * X_binned_width + column_of(split));
+        descent.turn(split, goes_right(split, ranked(seeds, tree, column_of(split), bin)));
     }
     keys[position] = u64(trees.offsets[tree] + descent.leaf) << ROW_BITS | row;
 }

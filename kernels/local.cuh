@@ -52,8 +52,8 @@ struct Panel {
     int first;
     double origins[PANEL_PARTS];
 
-    DEVICE Panel(const LocalFit& fit, const Real* linear, i64 query, int panel, int seat)
-        : linear(linear + panel * PANEL + seat - 1), first(panel * PANEL + seat) {
+    DEVICE Panel(const LocalFit& fit, const Real* linear, i64 query, int panel, int member)
+        : linear(linear + panel * PANEL + member - 1), first(panel * PANEL + member) {
 #pragma unroll
         for (int part = 0; part < PANEL_PARTS; ++part)
             origins[part] = fit.origin(query, element(part));

@@ -9,15 +9,15 @@ struct Lookup {
     Trees trees;
     Seeds seeds;
     Sampling sampling;
-    const u16* codes;
+    const u16* X_binned;
     const int* rows;
     i64 queries;
-    int codes_width, n_trees;
+    int X_binned_width, n_trees;
 };
 
 // The query's leaves in ABREAST trees from `first` on, or -1 where a tree does not count.
 DEVICE void descend(const Lookup& lookup, i64 query, int first, i64 (&leaves)[ABREAST]) {
-    const u16* codes = lookup.codes + query * lookup.codes_width;
+    const u16* X_binned = lookup.X_binned + query * lookup.X_binned_width;
     Descent descents[ABREAST];
     bool walking = false;
 #pragma unroll
@@ -31,22 +31,22 @@ DEVICE void descend(const Lookup& lookup, i64 query, int first, i64 (&leaves)[AB
     }
     while (walking) {
         u64 splits[ABREAST];
-        u32 code[ABREAST];
+        u32 bin[ABREAST];
 #pragma unroll
         for (int i = 0; i < ABREAST; ++i)
             splits[i] = descents[i].arrived() ? 0 : __ldg(descents[i].node);
 #pragma unroll
-        for (int i = 0; i < ABREAST; ++i) code[i] = __ldg(codes + column_of(splits[i]));
+        for (int i = 0; i < ABREAST; ++i) bin[i] = __ldg(X_binned + column_of(splits[i]));
         if (lookup.seeds.level_offsets) {
 #pragma unroll
             for (int i = 0; i < ABREAST; ++i)
                 if (!descents[i].arrived())
-                    code[i] = ranked(lookup.seeds, first + i, column_of(splits[i]), code[i]);
+                    bin[i] = ranked(lookup.seeds, first + i, column_of(splits[i]), bin[i]);
         }
         walking = false;
 #pragma unroll
         for (int i = 0; i < ABREAST; ++i) {
-            if (!descents[i].arrived()) descents[i].turn(splits[i], goes_right(splits[i], code[i]));
+            if (!descents[i].arrived()) descents[i].turn(splits[i], goes_right(splits[i], bin[i]));
             walking |= !descents[i].arrived();
         }
     }

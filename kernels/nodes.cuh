@@ -1,18 +1,21 @@
 // Nodes that wait to be split, their rows, and the memory in which a block works on one.
 //
 // The growing kernels are compiled for each combination of these options that is used:
-//   LABELS         one of VALUES, CLASSES, RESIDUALS and EFFECTS
-//   MULTI_OUTPUT   VALUES with several channels
-//   WEIGHTED       there are case weights
-//   RANKED         there are categorical columns
-//   SPILL_SURVEY   a node's survey is too large for shared memory: there are very many columns
-//   SPILL_SCRATCH  so is its scratch: there are very many channels or linear features
+//   LABELS             one of VALUES, CLASSES and INFLUENCES
+//   MULTI_OUTPUT       several channels, other than classes
+//   BALANCED           labels carry marks, which is so if an equation reports coefficients
+//   SMALL_NODES_SOLVE  nodes of up to EXACT_ROWS rows solve the equation too
+//   FEW_COLUMNS        the equation has so few columns that one thread should own a row
+//   WEIGHTED           there are case weights
+//   RANKED             there are categorical columns
+//   SPILL_STATS        a node's statistics are too large for shared memory: very many columns
+//   SPILL_SCRATCH      so is its scratch: very many channels or regressors
 #include "random.cuh"
 #include "records.cuh"
 
 // Two full blocks on a multiprocessor leave a thread 64 registers. The rare variants need more.
 constexpr int MOST_THREADS = 512;
-#define FULL_BLOCKS (MULTI_OUTPUT || SPILL_SURVEY || SPILL_SCRATCH ? 1 : 2)
+#define FULL_BLOCKS (MULTI_OUTPUT || SPILL_STATS || SPILL_SCRATCH ? 1 : 2)
 
 struct Node {
     int tree, begin, rows, depth, left_turns;
@@ -26,8 +29,10 @@ struct Growth {
     Slots slots;
     // (2, rows of all trees). A node's rows are in the half that the parity of its depth names.
     u32* entries;
-    double* residuals;
-    i64 entries_width;
+    // For INFLUENCES: the first channel beside the entries, and the others as (trees, n, channels).
+    double* labels;
+    double* labels_by_row;
+    i64 entries_width, n_rows;
 };
 
 // The nodes of the next level, in one list for each tier of sizes.
@@ -49,7 +54,7 @@ DEVICE Node child_of(const Node& node, int left_rows, bool right) {
 
 DEVICE bool may_split(const Rules& rules, const Node& node) {
     return node.depth < rules.max_depth && node.rows >= rules.min_samples_split &&
-           node.rows / (LABELS == EFFECTS ? 4 : 2) >= rules.min_samples_leaf;
+           node.rows / (BALANCED ? 4 : 2) >= rules.min_samples_leaf;
 }
 
 DEVICE void enqueue(const Queues& queues, const Rules& rules, const Node& node) {
@@ -62,43 +67,53 @@ DEVICE void enqueue(const Queues& queues, const Rules& rules, const Node& node) 
 // Consecutive rows of a node.
 struct Rows {
     u32* entries;
-    double* residuals;
+    double* labels;
     int count;
 };
 
 DEVICE Rows rows_at(const Growth& growth, int tree, int depth, int begin, int count) {
     i64 start = (depth & 1) * growth.entries_width + __ldg(growth.slots.tree_starts + tree) + begin;
-    return {growth.entries + start, LABELS == RESIDUALS ? growth.residuals + start : nullptr,
-            count};
+    return {growth.entries + start, LABELS == INFLUENCES ? growth.labels + start : nullptr, count};
 }
 
 DEVICE Rows rows_of(const Growth& growth, const Node& node) {
     return rows_at(growth, node.tree, node.depth, node.begin, node.rows);
 }
 
+DEVICE double* labels_of_row(const Growth& growth, int tree, u32 entry) {
+    return growth.labels_by_row + (tree * growth.n_rows + row_of(entry)) * growth.rules.channels;
+}
+
+// A label's mark is its lowest bit, far below what rounding it to an integer keeps.
+DEVICE double with_mark(double label, bool mark) {
+    return __longlong_as_double((__double_as_longlong(label) & -2) | mark);
+}
+DEVICE u32 mark_of(double label) { return __double_as_longlong(label) & 1; }
+
 // One column, as one tree reads it.
 struct Column {
-    const u16* codes;
+    const u16* bins;
     const u16* ranks;
     int width;
 
     DEVICE Column(const Growth& growth, int tree, int column)
-        : codes(growth.training.codes + column),
+        : bins(growth.training.X_binned + column),
           ranks(RANKED ? level_ranks(growth.seeds, tree, column) : nullptr),
-          width(growth.training.codes_width) {}
+          width(growth.training.X_binned_width) {}
 
-    DEVICE u32 code(u32 entry) const {
-        u32 code = __ldg(table_row(codes, row_of(entry), width));
-        return RANKED && ranks ? __ldg(ranks + code) : code;
+    DEVICE u32 bin(u32 entry) const {
+        u32 bin = __ldg(table_row(bins, row_of(entry), width));
+        return RANKED && ranks ? __ldg(ranks + bin) : bin;
     }
 };
 
 // A block's threads laid over a table of up to 32 columns. A thread keeps to one column, so a warp
-// reads neighbouring codes, and its lanes add to different histograms however skewed the data.
-struct Seat {
-    int slot, first, step;  // a thread that is left over starts past any end
+// reads neighbouring bins, and its lanes add to different histograms however skewed the data.
+// With 3 columns and 32 threads, thread 7 has slot 1 and takes the rows 2, 12, 22 and so on.
+struct TableThread {
+    int slot, first, step;  // its column and its rows; a thread that is left over has none
 
-    DEVICE Seat(int columns)
+    DEVICE TableThread(int columns)
         : first(small_quotient(threadIdx.x, columns)), step(small_quotient(blockDim.x, columns)) {
         slot = threadIdx.x - first * columns;
         if (first >= step) first = TILE_ROWS;
@@ -111,11 +126,11 @@ struct __align__(16) Quad {
 };
 
 // Sizes in bytes, each a multiple of 16. A block's dynamic shared memory holds its staged rows,
-// then its scratch and its survey unless they spill.
+// then its scratch and its statistics unless they spill.
 struct Workspace {
     u8* spilled;  // (blocks, spilled_width)
     i64 spilled_width;
-    int staged_rows, staged_bytes, scratch_bytes, survey_bytes;
+    int staged_rows, staged_bytes, scratch_bytes, stats_bytes;
 };
 
 DEVICE u8* shared_memory() {
@@ -128,8 +143,7 @@ DEVICE u8* scratch_memory(const Workspace& work) {
                          : shared_memory() + work.staged_bytes;
 }
 
-DEVICE u8* survey_memory(const Workspace& work) {
-    if (SPILL_SURVEY)
-        return work.spilled + (blockIdx.x + 1) * work.spilled_width - work.survey_bytes;
+DEVICE u8* stats_memory(const Workspace& work) {
+    if (SPILL_STATS) return work.spilled + (blockIdx.x + 1) * work.spilled_width - work.stats_bytes;
     return shared_memory() + work.staged_bytes + (SPILL_SCRATCH ? 0 : work.scratch_bytes);
 }

@@ -29,21 +29,21 @@ DEVICE u32 shuffle(u32 key, u32 index, u32 size) {
 
 // A row's place in a tree's sample. For a row that it cannot draw, that is past every limit.
 DEVICE int place_of(const Sampling& sampling, const Seeds& seeds, int tree, int row) {
-    int place = sampling.units ? __ldg(sampling.units + row) : row;
-    if (place < 0) return sampling.n_units;
-    if (sampling.bag) {
-        place = shuffle(tree_key(seeds, tree, BAG_KEY), place, sampling.n_units);
-        if (place >= sampling.bag) return sampling.n_units;
+    int place = sampling.clusters ? __ldg(sampling.clusters + row) : row;
+    if (place < 0) return sampling.n_clusters;
+    if (sampling.bag_size) {
+        place = shuffle(tree_key(seeds, tree, BAG_KEY), place, sampling.n_clusters);
+        if (place >= sampling.bag_size) return sampling.n_clusters;
     }
     return shuffle(tree_key(seeds, tree, SAMPLE_KEY), place,
-                   sampling.bag ? sampling.bag : sampling.n_units);
+                   sampling.bag_size ? sampling.bag_size : sampling.n_clusters);
 }
 
 // How often a tree draws a row to fill its leaves, or else to choose its splits.
 DEVICE u32 draws_in_role(const Sampling& sampling, const Seeds& seeds, int tree, int row,
                          bool filling) {
     int place = place_of(sampling, seeds, tree, row);
-    if (sampling.choosers && (place >= sampling.choosers) != filling) return 0;
+    if (sampling.n_splitting && (place >= sampling.n_splitting) != filling) return 0;
     int draws = 0;
     while (draws < sampling.limits_width && place < __ldg(sampling.limits + draws)) ++draws;
     return draws;

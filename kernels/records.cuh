@@ -1,8 +1,9 @@
 // Splits as they are found, in any order.
 //
-// A tree's choosing rows stand in one run, and each split cuts a part of it in two. No two cuts are
-// closer than min_samples_leaf, so a cut's position less its `shift` low bits names a slot of its
-// own. In slot order the cuts separate the leaves from left to right, however the tree was grown.
+// A tree's splitting rows stand in one run, and each split cuts a part of it in two. No two cuts
+// are closer than min_samples_leaf, so a cut's position less its `shift` low bits names a slot of
+// its own. In slot order the cuts separate the leaves from left to right, however the tree was
+// grown.
 #include "layout.cuh"
 
 struct Record {

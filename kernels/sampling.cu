@@ -6,7 +6,7 @@ struct Strips {
     Seeds seeds;
     i64 count;
     int per_tree, strip_rows, n_rows;
-    int filling;  // filling rows are listed once for each draw, choosing rows once
+    int filling;  // filling rows are listed once for each draw, splitting rows once
 };
 
 // Calls visit(tree, row, draws) in every lane, for 32 consecutive rows at a time.

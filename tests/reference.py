@@ -1,4 +1,4 @@
-"""The method as dense NumPy, one query at a time. It shares no code with the package.
+"""The method as dense NumPy, one query at a time. It shares no bin with the package.
 
 From a fitted model it takes only the leaves that `apply` reports and the keys of its trees.
 `shares` (m, trees, n) is each training row's part of the query's leaf, all 0 if the tree does not
@@ -32,17 +32,23 @@ def permutation(key, size):
 
 def draws(model):
     """How often each row is drawn (trees, n), to choose splits and to fill leaves."""
-    forest = model._on_host(model._fitted).forest
-    units, n_units, bag, limits, choosers = forest.sampling
-    units = units if units.size else np.arange(n_units)
+    forest = model._on_host(model._model).first.forest
+    clusters, n_clusters, bag_size, limits, n_splitting, *_ = forest.sampling
+    clusters = clusters if clusters.size else np.arange(n_clusters)
     places = []
     for bag_key, sample_key, _ in forest.seeds.keys.tolist():
-        place = permutation(bag_key, n_units) if bag else np.arange(n_units)
-        within = np.append(permutation(sample_key, bag or n_units), np.full(n_units, n_units))
-        places.append(np.where(units >= 0, within[place][units], n_units))
+        place = permutation(bag_key, n_clusters) if bag_size else np.arange(n_clusters)
+        within = np.append(
+            permutation(sample_key, bag_size or n_clusters), np.full(n_clusters, n_clusters)
+        )
+        places.append(np.where(clusters >= 0, within[place][clusters], n_clusters))
     places = np.array(places)
     drawn = (places[:, :, None] < limits).sum(axis=2)
-    return (drawn * (places < choosers), drawn * (places >= choosers)) if choosers else (drawn,) * 2
+    return (
+        (drawn * (places < n_splitting), drawn * (places >= n_splitting))
+        if n_splitting
+        else (drawn,) * 2
+    )
 
 
 def leaf_shares(model, X, queries=None):
@@ -90,6 +96,22 @@ def local_fits(shares, w, X, y, queries, ridges=0.0, relative=True, t=None, erro
             e = (D @ inverse).T * (y - D @ theta) * w / (shares[i, counted].mean(axis=0) @ w)
             stds[i, known] = list(map(standard_error, np.where(counted, e @ shares[i].T, np.nan)))
     return (thetas, stds) if errors else thetas
+
+
+def two_stage_fits(shares, w, X, y, queries, T, Z, ridge):
+    """Effects (m, k) of the columns of T with instruments Z, or T itself, and standard errors."""
+    results = []
+    for a, own, query in zip(forest_weights(shares, w), shares, queries, strict=True):
+        d = np.c_[np.ones(len(X)), (X - query)[:, ~np.isnan(query)]]
+        D, E = (np.hstack([d, *(f[:, None] * d for f in F.T)]) for F in (T, T if Z is None else Z))
+        fitted = E @ np.linalg.solve(E.T * a @ E, E.T * a @ D)
+        M, firsts = fitted.T * a @ fitted, slice(d.shape[1], None, d.shape[1])
+        slopes = np.arange(len(M)) % d.shape[1] > 0
+        inverse = np.linalg.inv(M + np.diag(ridge * M.diagonal() * slopes))
+        theta = inverse @ (fitted.T * a @ y)
+        e = (fitted @ inverse).T[firsts] * (y - D @ theta) * w / (own.mean(axis=0) @ w)
+        results.append((theta[firsts], list(map(standard_error, e @ own.T))))
+    return np.swapaxes(results, 0, 1)
 
 
 def quantiles(A, A_oob, residuals, w, levels, slack):

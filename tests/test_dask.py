@@ -21,7 +21,6 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.forest.growing import grow_parts, grower
 
 SETTINGS = {"n_estimators": 16, "device": "cpu", "random_state": 0}
 ROWS = 400
@@ -112,7 +111,7 @@ def test_causal_forest_sends_the_codes_to_each_worker_once(client):
     gpuforest.dask.fit(model, lazy_X, y, treatment=lazy_treatment)
     client.unregister_worker_plugin("arrivals")
     counts = client.run(lambda dask_worker: (dask_worker.codes_received, dask_worker.batches_grown))
-    assert [(codes, batches > 0) for codes, batches in counts.values()] == [(1, True)] * 2
+    assert [(X_binned, batches > 0) for X_binned, batches in counts.values()] == [(1, True)] * 2
     assert_same_model(model, expected, X)
     assert_array_equal(model.scores_, expected.scores_)
 
@@ -193,8 +192,8 @@ def test_mistakes_are_named(client, honest):
     with pytest.raises(TypeError, match="Dask array"):
         gpuforest.dask.predict(honest, X)
     with pytest.raises(ValueError, match="inconsistent numbers of samples"):
-        gpuforest.dask.fit(clone(honest), da.from_array(X), y[1:])
-    assert grower.get() is grow_parts
+        gpuforest.dask.fit(model := clone(honest), da.from_array(X), y[1:])
+    assert vars(model) == vars(clone(honest))
     assert client.amm.running()
 
 

@@ -86,8 +86,8 @@ class Backend(Protocol):
     def sum_rows(self, array: Array) -> Array:
         """float64 sums along the last axis, in an order that depends on its length alone."""
 
-    def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
-        """Codes (m, p) of values from `floats`: 1 + the edges below, or MISSING for NaN.
+    def map_to_bins(self, values: Array, edges: Array, offsets: Array) -> Array:
+        """Bins (m, p) of values from `floats`: 1 + the edges below, or MISSING for NaN.
 
         Column j has the ascending float64 edges ``edges[offsets[j]:offsets[j + 1]]`` (int64).
         """
@@ -96,9 +96,12 @@ class Backend(Protocol):
         """(trees, n) uint8: how often each row is drawn to choose the splits of each tree."""
 
     def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
-        """An upper estimate of the scratch of `grow` or `fill`, for each tree in the call."""
+        """An upper estimate of the scratch of `grow`, for each tree in the call."""
 
-    def growth_batch(self, training: Training) -> int:
+    def fill_bytes(self, sampling: Sampling) -> int:
+        """The same for `fill`."""
+
+    def growth_batch(self, X_binned: Array) -> int:
         """The number of trees beyond which a larger call to `grow` or `fill` gains nothing."""
 
     def grow(
@@ -112,7 +115,7 @@ class Backend(Protocol):
         arithmetic in the order written, with no fused multiply-add, and ties to even in `rint`.
 
         **Nodes.** The root has the tree's ROOT_KEY; a child has ``mix(key, 1)`` on the left and
-        ``mix(key, 2)`` on the right. A node of `rows` distinct choosing rows stays a leaf at
+        ``mix(key, 2)`` on the right. A node of `rows` distinct splitting rows stays a leaf at
         `max_depth`, below `min_samples_split` rows, or if no cut scores above 0.
 
         **Weights** are integers: a row's draws, or with case weights, for ``u = weight * draws``,
@@ -120,26 +123,31 @@ class Backend(Protocol):
 
         **Labels** are integers. For CLASSES a row's label is its weight in its own channel.
         Otherwise each channel has ``centre = low/2 + high/2``, `reach` is the largest distance of a
-        y from its centre (the node is a leaf unless reach > 1e-290), and a label is
+        y from its centre (the node is a leaf unless reach > LEAST_REACH), and a label is
         ``rint(weight * ((y - centre) * scale))``, ``scale = LABEL_SCALE / (reach * max weight)``.
 
-        RESIDUALS: in a node of at least max(40, 4q) rows, y becomes the residual of a weighted
-        ridge fit of the target with penalty (0.003 + q / (2 rows)) × each feature's variance. More
-        would shrink the forest's slopes too, since trees group rows by what the fit leaves. A large
-        node may estimate the fit from evenly spaced rows. Smaller nodes keep their parent's y, and
-        the root's parent's is the target. EFFECTS: with the node's weighted means and slope τ, y is
-        ``(t - t̄)(outcome - ȳ - τ(t - t̄))``.
+        **INFLUENCES** replace y in each node of at least `min_rows` rows; a smaller one keeps its
+        parent's, and the root's parent's is the target. With x, z and the target centred on the
+        node's weighted means, and C the weighted sum of ``z x'``, θ solves ``C θ = Σ weight z
+        target``. The diagonal of C is first multiplied by ``1 + NODE_RIDGE + regressors / (2
+        rows)`` for the regressors that are not reported, and one with a SINGULAR pivot gets 0. The
+        moments come from every ``min(max_stride, rows // enough)``-th row (see THINNED_ROWS).
 
-        **Columns.** Of the `count` columns whose codes (MISSING included) vary in the node, taken
+        If the intercept is reported, y is the residual. Otherwise channel c is the residual times
+        ``D[c] · z``, where D is the reported rows of C's inverse, scaled to unit Frobenius norm: a
+        row's influence on coefficient c, as in equation 8 of Athey, Tibshirani and Wager (2019).
+        The lowest bit of that y is the row's **mark**: whether its instrument c is above the mean.
+
+        **Columns.** Of the `count` columns whose bins (MISSING included) vary in the node, taken
         in order, all are tried if ``count <= max_features``, and otherwise those at the places
         ``shuffle(mix(key, 3), j, count)`` for j below `max_features`.
 
-        **Cuts.** In a node of at most EXACT_ROWS rows, each code is a bucket. In a larger one, with
-        `low` and `high` the extreme codes other than MISSING, a code's bucket is, in float32,
-        ``int((code - low) * min(1, min(rows, MAX_BUCKETS) / (high - low + 1)))``. Cuts send the
+        **Cuts.** In a node of at most EXACT_ROWS rows, each bin is a bucket. In a larger one, with
+        `low` and `high` the extreme bins other than MISSING, a bin's bucket is, in float32,
+        ``int((bin - low) * min(1, min(rows, MAX_BUCKETS) / (high - low + 1)))``. Cuts send the
         first 0, 1, 2, ... buckets left: first all of them with the missing rows on the left, then
-        all with those on the right. Each side needs `min_samples_leaf` rows; for EFFECTS, that many
-        with ``t > t̄`` and that many others.
+        all with those on the right. Each side needs `min_samples_leaf` rows; if `balanced`, that
+        many marked and that many unmarked, in each channel.
 
         **Score.** With each side's exact sums of weights W and labels T rounded to float32 and
         multiplied by 2**-20, ``D = T_left * W_right - T_right * W_left`` and the score is
@@ -147,7 +155,7 @@ class Backend(Protocol):
         same for a cut and its mirror image. A column's first best cut wins; among columns, a tie
         goes to the largest ``mix(mix(key, 4), column)``.
 
-        **The split** sends left the codes up to ``(largest on the left + smallest on the right)
+        **The split** sends left the bins up to ``(largest on the left + smallest on the right)
         // 2``, or up to 0 if only missing rows go left. If the node has no missing rows in that
         column, they go right when the right has more rows.
 
@@ -159,13 +167,13 @@ class Backend(Protocol):
         up to rounding.
         """
 
-    def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array) -> Leaves:
-        """The leaves of grown trees, from the codes of their training rows."""
+    def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array) -> Leaves:
+        """The leaves of grown trees, from the bins of their training rows."""
 
     def find_leaves(
-        self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
+        self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array, rows: Array
     ) -> Array:
-        """`Neighbourhoods.found` for the queries with these codes.
+        """`Neighbourhoods.found` for the queries with these bins.
 
         `rows` (m,) int32, optional, says which training row each query is. Only the trees for
         which it is out of bag then count.
@@ -181,7 +189,7 @@ class Backend(Protocol):
     def leaf_means(self, leaves: Leaves, training: Training, rules: Rules) -> Array:
         """(leaves, channels) float64: the mean over the members of weight × each channel's target.
 
-        For VALUES, RESIDUALS or CLASSES. With case weights, one more column has the mean weight.
+        For VALUES or CLASSES. With case weights, one more column has the mean weight.
         """
 
     def sum_leaf_values(
@@ -189,7 +197,7 @@ class Backend(Protocol):
         trees: Trees,
         seeds: Seeds,
         sampling: Sampling,
-        codes: Array,
+        X_binned: Array,
         rows: Array,
         values: Array,
     ) -> tuple[Array, Array]:

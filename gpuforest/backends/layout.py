@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
 
-# A value's code is its rank in its column, from 1 to MAX_CODE.
+# A value's bin is its rank among its column's distinct values, from 1 to MAX_BIN.
 MISSING = 0
-MAX_CODE = 65_535
+MAX_BIN = 65_535
 
 # A split is one uint64:  | leaves on the left: 31 | missing go right: 1 | column: 16 | cut: 16 |
-# A row goes right if uint16(code - missing_go_right) > cut: the subtraction wraps MISSING to the
-# top. So `cut` is the largest code that goes left, less `missing_go_right`.
+# A row goes right if uint16(bin - missing_go_right) > cut: the subtraction wraps MISSING to the
+# top. So `cut` is the largest bin that goes left, less `missing_go_right`.
 COLUMN_SHIFT = 16
 MISSING_RIGHT_SHIFT = 32
 LEFT_LEAVES_SHIFT = 33
@@ -32,6 +32,17 @@ TILE_ROWS = 2048
 LABEL_SCALE = 1_000_000
 WEIGHT_SCALE = 65_536
 
+# A node's equation (see `Backend.grow`). More ridge would shrink the forest's slopes too, since
+# trees group rows by what the fit leaves.
+NODE_RIDGE = 0.003
+SINGULAR = 1e-9  # a pivot below this share of its raw moments is rounding error
+# A node is thinned only as far as leaves it this many rows, in all and for each column.
+THINNED_ROWS = 256
+THINNED_ROWS_PER_COLUMN = 12
+
+# Below this, a range of labels is taken as 0. LABEL_SCALE over it is still finite.
+LEAST_REACH = 1e-290
+
 MAX_ROWS = 2**ROW_BITS
 MAX_COLUMNS = 65_535
 MAX_CHANNELS = 1024
@@ -43,24 +54,42 @@ class Labels(IntEnum):
 
     VALUES = 0  # targets (n, k): one channel for each column
     CLASSES = 1  # targets (n, 1), holding class numbers: one indicator channel for each class
-    RESIDUALS = 2  # targets (n, 1): what a ridge fit on `Training.linear` leaves in the node
-    EFFECTS = 3  # targets (n, 2), outcome and treatment: the causal pseudo-outcome in the node
+    INFLUENCES = 2  # targets (n, 1): each row's influence on the solution of `Training.equation`
+
+
+class NodeEquation(NamedTuple):
+    """The linear estimating equation ``Σ weight × z (target - intercept - x·θ) = 0`` of a node.
+
+    For a causal forest x and z are the treatment, and its coefficient is reported. For residual
+    splits they are the linear features, and the intercept is.
+    """
+
+    columns: Array  # (n, width) float32, finite: the regressors x, then any other instruments
+    instruments: Array  # (regressors,) int32: z's column for each of x's, without repeats
+    reported: int  # the first so many coefficients, or if 0 the intercept; the rest are penalised
+    min_rows: int  # a smaller node keeps its parent's labels; 0 if coefficients are reported
+    max_stride: int  # a large node may solve the equation on every so many rows
+
+    @classmethod
+    def none(cls, xp: Any) -> "NodeEquation":
+        return cls(xp.empty((0, 0), "float32"), xp.empty(0, "int32"), 0, 0, 1)
 
 
 class Training(NamedTuple):
     """The rows that trees grow on."""
 
-    codes: Array  # (n, p) uint16
+    X_binned: Array  # (n, p) uint16
     targets: Array  # (n, columns) float64
     weights: Array  # (n,) float64 in (0, 1], optional
-    linear: Array  # (n, q) float32, finite and not centred; (0, 0) unless labels are RESIDUALS
+    equation: NodeEquation  # `none` unless labels are INFLUENCES
 
 
 class Rules(NamedTuple):
     """How trees grow. Sizes count distinct rows that choose the splits."""
 
     labels: int
-    channels: int  # outputs for VALUES, classes for CLASSES, otherwise 1
+    channels: int  # outputs, classes or reported coefficients; at least 1
+    balanced: bool  # whether labels carry marks, of which each child needs enough of both kinds
     max_features: int
     max_depth: int
     min_samples_split: int
@@ -70,22 +99,26 @@ class Rules(NamedTuple):
 class Sampling(NamedTuple):
     """Which rows each tree draws. Nothing is stored per row: any draw is recomputed from a key.
 
-    A tree gives every unit (a row, or a group of rows) a place::
+    Rows are drawn by cluster. A tree gives every cluster a place::
 
-        place = unit
-        if bag:  place = shuffle(bag_key, place, n_units)      # not drawn unless place < bag
-        place = shuffle(sample_key, place, bag or n_units)
+        place = cluster
+        if bag_size:  place = shuffle(bag_key, place, n_clusters)   # drawn only if below bag_size
+        place = shuffle(sample_key, place, bag_size or n_clusters)
         draws = count(place < limit for limit in limits)
 
-    In an honest tree the drawn units with ``place < choosers`` choose the splits and the others
-    fill the leaves. Otherwise every drawn unit does both. A row with no draws is out of bag.
+    In an honest tree the drawn clusters with ``place < n_splitting`` choose the splits and the
+    others fill the leaves. Otherwise every drawn cluster does both. With no draws it is out of bag.
     """
 
-    units: Array  # (n,) int32 below n_units, or -1 if never drawn; optional: a row is its own unit
-    n_units: int
-    bag: int  # units in the half that a pair of trees shares; 0 without little bags
+    # (n,) int32 below n_clusters, or -1 if never drawn; optional: each row is its own cluster
+    clusters: Array
+    n_clusters: int
+    bag_size: int  # clusters in the half that a pair of trees shares; 0 without little bags
     limits: Array  # (at most MAX_DRAWS,) int32, descending; a single one without replacement
-    choosers: int  # 0 unless honest
+    n_splitting: int  # 0 unless honest
+    # Bounds for any one tree, by which memory is set aside.
+    max_rows: int  # distinct rows that split, or that fill
+    max_members: int  # of all its leaves
 
 
 # The columns of `Seeds.keys`.
@@ -96,12 +129,12 @@ class Seeds(NamedTuple):
     """What sets each tree apart before it grows.
 
     Wherever a tree reads a categorical column, it reads
-    ``level_ranks[tree, level_offsets[column] + code]`` in place of the code.
+    ``level_ranks[tree, level_offsets[column] + bin]`` in place of the bin.
     """
 
     keys: Array  # (trees, 3) uint32
     level_offsets: Array  # (p,) int32, -1 for a numeric column; optional
-    level_ranks: Array  # (trees, codes of all categorical columns) uint16
+    level_ranks: Array  # (trees, bins of all categorical columns) uint16
 
 
 class Trees(NamedTuple):
@@ -158,7 +191,7 @@ class LocalData(NamedTuple):
     """The rows that local models are fitted to.
 
     Seen from an origin of q + 1 numbers, row i is ``v = (1, (linear[i], y[i]) - origin)``, computed
-    in float64. q may be 0, and is at most ``2 * MAX_LINEAR_FEATURES + 1``.
+    in float64. q may be 0.
     """
 
     linear: Array  # (n, q) float32 or float64, finite

@@ -43,6 +43,8 @@ class Runtime:
     n_jobs: int | None = None
     max_memory: float | None = None
     verbose: bool | int | str = False
+    # Grows trees elsewhere, in place of `forest.growing.grow_batches` and with its signature.
+    executor: Callable[..., Iterable[Any]] | None = None
 
     @property
     def xp(self) -> Any:

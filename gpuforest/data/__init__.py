@@ -1,1 +1,1 @@
-"""From what users hold to what trees grow on: numbers, rank codes, targets and weights."""
+"""From what users hold to what trees grow on: numbers, bins, targets and weights."""

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuforest.backends.layout import MAX_CODE
+from gpuforest.backends.layout import MAX_BIN
 
 Level: TypeAlias = str | float
 # A column on its way in: float64 numbers, or Python values that can only be levels.
@@ -91,8 +91,8 @@ def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Lev
     else:
         distinct = set(column if kept is None else map(column.__getitem__, kept))
     levels = {_level(value) for value in distinct if value is not None and value == value}
-    if len(levels) > MAX_CODE:
-        raise ValueError(f"Column {label} has {len(levels):,} levels; the limit is {MAX_CODE:,}.")
+    if len(levels) > MAX_BIN:
+        raise ValueError(f"Column {label} has {len(levels):,} levels; the limit is {MAX_BIN:,}.")
     return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 

@@ -1,4 +1,4 @@
-"""A training table, read and coded, with its weights and groups."""
+"""A training table, read and binned, with its weights and groups."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,22 +7,22 @@ import numpy as np
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.ranks import Ranker
+from gpuforest.data.binning import BinMapper
 from gpuforest.data.table import read_training
-from gpuforest.data.vectors import number_units
+from gpuforest.data.vectors import number_clusters
 
 
 @dataclass
 class Dataset:
     """Rows of weight 0 keep their places, but no tree draws them and no statistic reads them."""
 
-    ranker: Ranker
+    bin_mapper: BinMapper
     values: Array  # (n, p), of any numeric type, wherever the user had it; possibly their own
-    codes: Array
+    X_binned: Array
     weights: Array  # as `Training.weights`; absent if those above 0 are all equal
     kept: np.ndarray | None  # the rows of positive weight, on the host; None if that is all
-    units: Array  # as `Sampling.units`
-    n_units: int
+    clusters: Array  # as `Sampling.clusters`
+    n_clusters: int
 
     @classmethod
     def read(
@@ -39,24 +39,29 @@ class Dataset:
                 kept = backend.to_host(xp.flatnonzero(positive))
             weights = xp.where(positive, xp.maximum(weights / weights.max(), 1e-100), 1.0)
             relative = weights if (weights < 1).any() else relative
-        units, n_units = number_units(backend, groups, kept, rows)
+        clusters, n_clusters = number_clusters(backend, groups, kept, rows)
 
         schema, values = read_training(table, categorical, kept, backend)
-        refuse_beyond(backend.free_bytes(), 2 * rows * width, "The codes of X", "Use fewer rows.")
-        # Ranking reads columns and coding reads rows. Where there is room, one upload serves both.
+        refuse_beyond(backend.free_bytes(), 2 * rows * width, "The bins of X", "Use fewer rows.")
+        # Finding edges reads columns and binning reads rows. Where there is room, one upload serves
+        # both.
         fits = values.nbytes <= runtime.cache_memory // 2
         table = backend.asarray(values, "K") if fits else values
-        ranker = Ranker.fit(runtime, schema, table, None if kept is None else backend.asarray(kept))
+        bin_mapper = BinMapper.fit(
+            runtime, schema, table, None if kept is None else backend.asarray(kept)
+        )
 
-        def code(span: slice) -> Array:
-            return ranker.codes(runtime, ranker.load(runtime, table[span]))
+        def to_bins(span: slice) -> Array:
+            return bin_mapper.transform(runtime, bin_mapper.load(runtime, table[span]))
 
-        codes = runtime.stack(runtime.map_rows(code, rows, 20 * width, "Coding"), rows)
-        return cls(ranker, values, codes, relative, kept, backend.asarray(units), n_units)
+        X_binned = runtime.stack(runtime.map_rows(to_bins, rows, 20 * width, "Binning"), rows)
+        return cls(
+            bin_mapper, values, X_binned, relative, kept, backend.asarray(clusters), n_clusters
+        )
 
     @property
     def n_kept(self) -> int:
-        return len(self.codes) if self.kept is None else len(self.kept)
+        return len(self.X_binned) if self.kept is None else len(self.kept)
 
     def block(self, runtime: Runtime, rows: slice | np.ndarray, columns: Array) -> Array:
         """Some of the values, as `Backend.floats`."""
@@ -71,5 +76,5 @@ class Dataset:
         if self.kept is None:
             return targets
         return runtime.xp.ascontiguousarray(
-            runtime.xp.where(self.units >= 0, targets.T, targets[int(self.kept[0]), ..., None]).T
+            runtime.xp.where(self.clusters >= 0, targets.T, targets[int(self.kept[0]), ..., None]).T
         )

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
-from gpuforest.data.ranks import MAX_MAGNITUDE
+from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.data.table import on_device, unwrapped
 
 
@@ -78,18 +78,18 @@ def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
     return weights
 
 
-def number_units(
+def number_clusters(
     backend: Backend, groups: Any, kept: np.ndarray | None, rows: int
 ) -> tuple[np.ndarray, int]:
-    """`Sampling.units` and their count. Groups are numbered as they appear, not by name."""
+    """`Sampling.clusters` and their count. Groups are numbered as they appear, not by name."""
     if groups is None and kept is None:
         return np.empty(0, np.int32), rows
     kept = np.arange(rows) if kept is None else kept
-    units = np.full(rows, -1, np.int32)
+    clusters = np.full(rows, -1, np.int32)
     if groups is None:
-        units[kept] = np.arange(len(kept))
+        clusters[kept] = np.arange(len(kept))
     else:
         names = read_labels(backend, groups, rows, "groups")[kept]
         _, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
-        units[kept] = np.argsort(np.argsort(firsts))[numbers]
-    return units, int(units.max()) + 1
+        clusters[kept] = np.argsort(np.argsort(firsts))[numbers]
+    return clusters, int(clusters.max()) + 1

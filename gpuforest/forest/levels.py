@@ -12,7 +12,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest.backends.layout import MISSING, Array, Labels, Rules, Sampling, Seeds, Training
+from gpuforest.backends.layout import (
+    LEAST_REACH,
+    MISSING,
+    Array,
+    Labels,
+    Rules,
+    Sampling,
+    Seeds,
+    Training,
+)
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.table import Schema
 
@@ -24,11 +33,14 @@ _STEPS = 2**12
 @dataclass
 class Categories:
     columns: list[int]
-    sizes: list[int]  # codes in each, MISSING included
+    sizes: list[int]  # bins in each, MISSING included
     shares: Array  # (n, columns), optional: _STEPS over the rows of a row's group with its level
+    signals: Array  # (n, channels), or for classes (n, 1): what the levels are ordered by
 
     @classmethod
-    def of(cls, runtime: Runtime, schema: Schema, codes: Array, sampling: Sampling) -> "Categories":
+    def of(
+        cls, runtime: Runtime, schema: Schema, X_binned: Array, sampling: Sampling, signals: Array
+    ) -> "Categories":
         """Two levels have only one order, so such a column is left as it is."""
         xp = runtime.xp
         sizes = {
@@ -37,19 +49,19 @@ class Categories:
             if levels and len(levels) > 2
         }
         shares = xp.empty(0)
-        if sizes and sampling.units.size:
-            shares = xp.empty((len(codes), len(sizes)), np.float32)
+        if sizes and sampling.clusters.size:
+            shares = xp.empty((len(X_binned), len(sizes)), np.float32)
             for place, (column, size) in enumerate(sizes.items()):
-                cells = sampling.units.astype(np.int64) * size + codes[:, column]
+                cells = sampling.clusters.astype(np.int64) * size + X_binned[:, column]
                 _, cell, rows = xp.unique(cells, return_inverse=True, return_counts=True)
                 shares[:, place] = xp.ceil(_STEPS / rows)[cell]
-        return cls(list(sizes), list(sizes.values()), shares)
+        return cls(list(sizes), list(sizes.values()), shares, signals)
 
     def tree_bytes(self, training: Training) -> int:
-        """Scratch for ordering one tree's levels, and for its copy of the codes."""
+        """Scratch for ordering one tree's levels, and for its copy of the bins."""
         if not self.columns:
             return 0
-        return 64 * len(training.codes) + training.codes.nbytes + 64 * max(self.sizes)
+        return 64 * len(training.X_binned) + training.X_binned.nbytes + 64 * max(self.sizes)
 
     def seeds(
         self, runtime: Runtime, training: Training, rules: Rules, sampling: Sampling, keys: Array
@@ -57,14 +69,14 @@ class Categories:
         xp, n_trees = runtime.xp, len(keys)
         if not self.columns:
             return Seeds(keys, xp.empty(0, np.int32), xp.empty((n_trees, 0), np.uint16))
-        drawn = runtime.backend.choosing_draws(sampling, keys, len(training.codes)) > 0
+        drawn = runtime.backend.choosing_draws(sampling, keys, len(training.X_binned)) > 0
         trees, rows = xp.nonzero(drawn)
-        labels = _labels(runtime, training, rules, keys, drawn)[trees, rows]
+        labels = _labels(runtime, self.signals, rules, keys, drawn)[trees, rows]
         weights = xp.ceil(training.weights[rows] * _STEPS) if training.weights.size else None
 
         ranks = []
         for place, (column, size) in enumerate(zip(self.columns, self.sizes, strict=True)):
-            cells = trees * size + training.codes[rows, column]
+            cells = trees * size + training.X_binned[rows, column]
 
             def sums(addends: Array | None, cells: Array = cells, size: int = size) -> Array:
                 # Not `bincount`: CuPy's takes a copy of all the bins for each block of threads.
@@ -73,35 +85,37 @@ class Categories:
                 return totals.reshape(n_trees, size)[:, 1:]
 
             counts, totals = sums(None), sums(labels)
-            units = sums(self.shares[rows, place]) / _STEPS if self.shares.size else counts
-            placed = _placed(runtime, counts, units, totals, sums(labels * labels))
+            clusters = sums(self.shares[rows, place]) / _STEPS if self.shares.size else counts
+            placed = _placed(runtime, counts, clusters, totals, sums(labels * labels))
             if weights is not None:
                 counts, totals = sums(weights), sums(weights * labels)
             means = xp.where(placed, totals / xp.maximum(counts, 1), np.inf)
             order = xp.argsort(xp.argsort(means, axis=1, kind="stable"), axis=1) + 1
             ranks += [xp.full((n_trees, 1), MISSING), xp.where(placed, order, MISSING)]
 
-        offsets = np.full(training.codes.shape[1], -1, np.int32)
+        offsets = np.full(training.X_binned.shape[1], -1, np.int32)
         offsets[self.columns] = np.cumsum([0, *self.sizes[:-1]])
         level_ranks = xp.ascontiguousarray(xp.concatenate(ranks, axis=1).astype(np.uint16))
         return Seeds(keys, runtime.backend.asarray(offsets), level_ranks)
 
 
-def _labels(runtime: Runtime, training: Training, rules: Rules, keys: Array, drawn: Array) -> Array:
+def _labels(runtime: Runtime, targets: Array, rules: Rules, keys: Array, drawn: Array) -> Array:
     """(trees, n) whole numbers. With several channels, each tree orders by one, at random."""
-    xp, targets = runtime.xp, training.targets
+    xp = runtime.xp
     channels = (keys[:, -1] % rules.channels).astype(np.int64)
     if rules.labels == Labels.CLASSES:
         return (targets[:, 0] == channels[:, None]).astype(np.float64)
-    labels = (
-        targets[:, 0] * targets[:, 1] if rules.labels == Labels.EFFECTS else targets.T[channels]
-    )
+    labels = targets.T[channels]
     low = xp.where(drawn, labels, np.inf).min(axis=1, keepdims=True)
     high = xp.where(drawn, labels, -np.inf).max(axis=1, keepdims=True)
-    return xp.rint((xp.clip(labels, low, high) - low) / xp.maximum(high - low, 1e-290) * 2 * _STEPS)
+    return xp.rint(
+        (xp.clip(labels, low, high) - low) / xp.maximum(high - low, LEAST_REACH) * 2 * _STEPS
+    )
 
 
-def _placed(runtime: Runtime, counts: Array, units: Array, totals: Array, squares: Array) -> Array:
+def _placed(
+    runtime: Runtime, counts: Array, clusters: Array, totals: Array, squares: Array
+) -> Array:
     """Which levels earn a place, by a one-way analysis of variance. Arrays are (trees, levels)."""
     xp = runtime.xp
 
@@ -116,5 +130,5 @@ def _placed(runtime: Runtime, counts: Array, units: Array, totals: Array, square
     # The variance of the levels' true means, less two standard errors of what noise alone gives.
     chance = 1 + 2 * xp.sqrt(2 / spare + 2 / xp.maximum(rows - levels, 1))
     signal = (between - spare * noise * chance) / rows
-    reliable = (units >= _FEWEST_ROWS) & (signal * units > noise)
-    return reliable | ((counts > 0) & (units >= _COMMON * over_levels(units)))
+    reliable = (clusters >= _FEWEST_ROWS) & (signal * clusters > noise)
+    return reliable | ((counts > 0) & (clusters >= _COMMON * over_levels(clusters)))

@@ -1,6 +1,6 @@
 """A grown forest, and the queries that are put to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,16 +13,22 @@ from gpuforest.backends.runtime import Runtime
 class Batch(NamedTuple):
     """Some queries, on the device."""
 
-    codes: Array
+    X_binned: Array
     values: Array | None  # their raw columns; None for training rows, which a model has already
     rows: Array  # the training rows that they are, if they are taken out of bag; optional
 
 
 class Queries(NamedTuple):
-    """Queries that are coded a batch at a time, so that scratch does not grow with their number."""
+    """Queries that are binned a batch at a time, so that scratch does not grow with them."""
 
     size: int
     batch: Callable[[slice], Batch]
+
+    def within(self, rows: slice) -> "Queries":
+        def batch(span: slice) -> Batch:
+            return self.batch(slice(rows.start + span.start, rows.start + span.stop))
+
+        return Queries(rows.stop - rows.start, batch)
 
 
 @dataclass
@@ -30,7 +36,7 @@ class Forest:
     trees: Trees
     seeds: Seeds
     sampling: Sampling
-    codes: Array  # of the training rows; it has no rows in a model that only predicts
+    X_binned: Array  # of the training rows; it has no rows in a model that only predicts
     means: Array  # as `Backend.leaf_means`, optional
     members: int  # in all leaves
     visits: float  # members of a typical query's leaves
@@ -43,8 +49,21 @@ class Forest:
 
     @property
     def query_bytes(self) -> int:
-        """Scratch for coding a query and finding its leaves."""
-        return 20 * self.codes.shape[1] + 8 * self.n_trees + 32
+        """Scratch for binning a query and finding its leaves."""
+        return 20 * self.X_binned.shape[1] + 8 * self.n_trees + 32
+
+    @property
+    def leaves_bytes(self) -> int:
+        return leaves_bytes(len(self.trees.splits), self.members)
+
+    def map(
+        self, runtime: Runtime, queries: Queries, work: Callable[[Batch], Array]
+    ) -> Iterator[Array]:
+        """Apply `work`, which may call `find` or `average`, to each batch of queries."""
+        row_bytes = self.query_bytes + 24 * self.means.shape[1]
+        return runtime.map_rows(
+            lambda span: work(queries.batch(span)), queries.size, row_bytes, "Predicting"
+        )
 
     def first(self, count: int) -> "Forest":
         """The first trees, sharing this forest's arrays."""
@@ -70,21 +89,21 @@ class Forest:
 
         def batch(span: slice) -> Batch:
             if rows is not None:
-                return Batch(self.codes[rows[span]], None, rows[span])
+                return Batch(self.X_binned[rows[span]], None, rows[span])
             numbers = runtime.xp.arange(span.start, span.stop, dtype=np.int32)
-            return Batch(self.codes[span], None, numbers)
+            return Batch(self.X_binned[span], None, numbers)
 
-        return Queries(len(self.codes if rows is None else rows), batch)
+        return Queries(len(self.X_binned if rows is None else rows), batch)
 
     def find(self, runtime: Runtime, batch: Batch) -> Array:
         return runtime.backend.find_leaves(
-            self.trees, self.seeds, self.sampling, batch.codes, batch.rows
+            self.trees, self.seeds, self.sampling, batch.X_binned, batch.rows
         )
 
     def average(self, runtime: Runtime, batch: Batch, channels: int) -> Array:
         """A @ targets, from the leaves' means. NaN where no tree counts."""
         sums, counts = runtime.backend.sum_leaf_values(
-            self.trees, self.seeds, self.sampling, batch.codes, batch.rows, self.means
+            self.trees, self.seeds, self.sampling, batch.X_binned, batch.rows, self.means
         )
         masses = counts if sums.shape[1] == channels else sums[:, channels]
         return sums[:, :channels] / runtime.xp.where(counts > 0, masses, np.nan)[:, None]

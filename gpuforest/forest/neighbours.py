@@ -6,19 +6,18 @@ members in the same order, so its results do not depend on the memory.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpuforest.backends.layout import (
+    ROW_BITS,
     Array,
-    Labels,
     Leaves,
     Neighbourhoods,
-    Rules,
     Seeds,
-    Training,
     Trees,
 )
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
@@ -28,6 +27,8 @@ Work: TypeAlias = Callable[[Batch, Neighbourhoods], Any]
 
 # Scratch for each member of a query's leaves while its row of A is assembled and used.
 VISIT_BYTES = 48
+_WIDENING_BYTES = 48  # for each query and tree: a run of leaves, and what sorting those takes
+_PROBED_QUERIES = 64
 
 
 def map_neighbourhoods(
@@ -36,115 +37,135 @@ def map_neighbourhoods(
     queries: Queries,
     prepare: Callable[[Leaves], Work],
     query_bytes: float,
+    min_leaf_size: int = 0,
 ) -> Iterator[Any]:
-    """Apply ``prepare(leaves)`` to each batch of queries, for which it needs `query_bytes` each."""
-    query_bytes += forest.query_bytes
-    whole = leaves_bytes(len(forest.trees.splits), forest.members)
-    if forest.leaves is None and whole <= runtime.cache_memory:
+    """Apply ``prepare(leaves)`` to each batch of queries, for which it needs `query_bytes` each.
+
+    With a `min_leaf_size`, leaves are widened to it.
+    """
+    if forest.leaves is None and forest.leaves_bytes <= runtime.cache_memory:
         whole_leaves(runtime, forest)
 
-    def in_round(rows: slice, leaves: Leaves, found: Array | None) -> Iterator[Any]:
+    def in_round(queries: Queries, found: Array | None, leaves: Leaves) -> Iterator[Any]:
         work = prepare(leaves)
 
         def run(span: slice) -> Any:
-            batch = queries.batch(slice(rows.start + span.start, rows.start + span.stop))
+            batch = queries.batch(span)
             own = forest.find(runtime, batch) if found is None else found[span]
             return work(batch, Neighbourhoods(own, leaves))
 
-        return runtime.map_rows(run, rows.stop - rows.start, query_bytes, "Predicting")
+        return runtime.map_rows(run, queries.size, query_bytes + forest.query_bytes, "Predicting")
 
-    if forest.leaves is not None:
-        yield from in_round(slice(0, queries.size), forest.leaves, None)
+    if forest.leaves is not None and not min_leaf_size:
+        yield from in_round(queries, None, forest.leaves)
         return
-    held_bytes = 8 * forest.n_trees + leaves_bytes(forest.n_trees, int(forest.visits))
-    what = "One query's neighbours"
-    refuse_beyond(runtime.memory, 2 * held_bytes, what, "Raise max_memory.")
+    # A subtree that has just reached a size is seldom three times as large.
+    visits = forest.visits + forest.n_trees * min(
+        3 * min_leaf_size, forest.members / forest.n_trees
+    )
+    members = 0 if forest.leaves is not None else int(visits)
+    held_bytes = 8 * forest.n_trees + leaves_bytes(forest.n_trees, members)
+    held_bytes += _WIDENING_BYTES * forest.n_trees if min_leaf_size else 0
+    refuse_beyond(runtime.memory, 2 * held_bytes, "One query's neighbours", "Raise max_memory.")
     for rows in spans(queries.size, runtime.memory // (2 * held_bytes)):
-        yield from in_round(rows, *_visited_leaves(runtime, forest, queries, rows))
+        own = queries.within(rows)
+        found = runtime.stack(forest.map(runtime, own, partial(forest.find, runtime)), own.size)
+        if forest.leaves is None:
+            yield from in_round(own, *_visited_leaves(runtime, forest, found, min_leaf_size))
+        else:
+            yield from in_round(
+                own, *widen_leaves(runtime, forest.trees, forest.leaves, found, min_leaf_size)
+            )
+
+
+def widen_leaves(
+    runtime: Runtime, trees: Trees, leaves: Leaves, found: Array, size: int
+) -> Neighbourhoods:
+    """Each found leaf as the smallest subtree around it with `size` members. Those may overlap."""
+    xp = runtime.xp
+
+    def widen(span: slice) -> Array:
+        """A subtree is a run of leaves, which is packed into one number to find the distinct."""
+        firsts, counts = runtime.backend.widen(
+            trees, leaves, xp.ascontiguousarray(found[span]), size
+        )
+        return firsts << ROW_BITS | counts - (counts > 0)
+
+    row_bytes = _WIDENING_BYTES * found.shape[1]
+    runs = runtime.stack(runtime.map_rows(widen, len(found), row_bytes, "Tuning"), len(found))
+    distinct, numbers = xp.unique(runs, return_inverse=True)
+    unfound = int(distinct[0] < 0)
+    firsts = distinct[unfound:] >> ROW_BITS
+    lasts = firsts + (distinct[unfound:] & (2**ROW_BITS - 1))
+    wide = Leaves(leaves.begins[firsts], leaves.ends[lasts], leaves.members)
+    return Neighbourhoods(numbers.reshape(runs.shape) - unfound, wide)
 
 
 def whole_leaves(runtime: Runtime, forest: Forest) -> Leaves:
     if forest.leaves is None:
-        parts = list(_refill(runtime, forest, lambda *part: part[-1]))
+        parts = list(_refill(runtime, forest, lambda span, trees, leaves: leaves))
         forest.leaves = runtime.finished(join_leaves(runtime, parts))
     return forest.leaves
 
 
 def leaf_sizes(runtime: Runtime, forest: Forest) -> Array:
-    sizes = _refill(
-        runtime, forest, lambda *part: (part[-1].ends - part[-1].begins).astype(np.uint32)
-    )
-    return runtime.join(list(sizes))
+    def sizes(span: slice, trees: Trees, leaves: Leaves) -> Array:
+        return (leaves.ends - leaves.begins).astype(np.uint32)
+
+    return runtime.join(list(_refill(runtime, forest, sizes)))
 
 
 def _refill(
-    runtime: Runtime, forest: Forest, keep: Callable[[slice, int, Leaves], Any]
+    runtime: Runtime, forest: Forest, keep: Callable[[slice, Trees, Leaves], Any]
 ) -> Iterator[Any]:
-    """``keep(trees, first leaf, leaves)`` for each batch of trees."""
-    backend, xp, (keys, level_offsets, level_ranks) = runtime.backend, runtime.xp, forest.seeds
+    """``keep(span, trees, leaves)`` for each batch of trees, whose leaves are numbered from 0."""
+    backend, (keys, level_offsets, level_ranks) = runtime.backend, forest.seeds
     offsets = backend.to_host(forest.trees.offsets)
 
-    def fill(batch: slice) -> Any:
-        first, last = int(offsets[batch.start]), int(offsets[batch.stop])
-        own_offsets = forest.trees.offsets[batch.start : batch.stop + 1] - first
+    def fill(span: slice) -> Any:
+        first, last = int(offsets[span.start]), int(offsets[span.stop])
+        own_offsets = forest.trees.offsets[span.start : span.stop + 1] - first
         trees = Trees(forest.trees.splits[first:last], own_offsets)
-        seeds = Seeds(keys[batch], level_offsets, level_ranks[batch])
-        leaves = backend.fill(trees, seeds, forest.sampling, forest.codes)
+        seeds = Seeds(keys[span], level_offsets, level_ranks[span])
+        leaves = backend.fill(trees, seeds, forest.sampling, forest.X_binned)
         if (leaves.begins == leaves.ends).any():  # only an edited file gets here
             raise ValueError("The model's trees and training rows are inconsistent.")
-        return keep(batch, first, leaves)
+        return keep(span, trees, leaves)
 
-    training = Training(forest.codes, xp.empty((0, 1)), xp.empty(0), xp.empty((0, 0), np.float32))
-    tree_bytes = backend.growth_bytes(
-        training, Rules(Labels.VALUES, 1, 1, 1, 2, 1), forest.sampling
-    )
+    tree_bytes = backend.fill_bytes(forest.sampling)
     budget = runtime.beside_cache(tree_bytes)
     threads, size = runtime.within_memory(tree_bytes, "Filling one tree's leaves", budget)
-    batches = spans(forest.n_trees, min(size, backend.growth_batch(training)))
+    batches = spans(forest.n_trees, min(size, backend.growth_batch(forest.X_binned)))
     return runtime.map(fill, batches, "Filling leaves", threads)
 
 
-def _visited_leaves(
-    runtime: Runtime, forest: Forest, queries: Queries, rows: slice
-) -> tuple[Leaves, Array]:
-    """The leaves that some queries land in, and `Neighbourhoods.found` numbered to match."""
-    xp, count = runtime.xp, rows.stop - rows.start
+def _visited_leaves(runtime: Runtime, forest: Forest, found: Array, size: int) -> Neighbourhoods:
+    """Copies of just the leaves in `found`, widened to `size`. It is renumbered to match."""
+    xp = runtime.xp
 
-    def find(span: slice) -> Array:
-        return forest.find(
-            runtime, queries.batch(slice(rows.start + span.start, rows.start + span.stop))
-        )
-
-    found = runtime.stack(
-        runtime.map_rows(find, count, forest.query_bytes, "Finding leaves"), count
-    )
-    batches = {}
-
-    def keep(trees: slice, first: int, leaves: Leaves) -> Leaves:
-        own = found[:, trees]
-        visited = xp.unique(own[own >= 0])
-        found[:, trees] = xp.where(own >= 0, xp.searchsorted(visited, own), -1)
-        begins = leaves.begins[visited - first]
-        sizes = leaves.ends[visited - first] - begins
+    def keep(span: slice, trees: Trees, leaves: Leaves) -> tuple[slice, Leaves]:
+        own = xp.maximum(found[:, span] - forest.trees.offsets[span.start], -1)
+        alone = replace(runtime, n_jobs=1, verbose=False)
+        found[:, span], (begins, ends, members) = widen_leaves(alone, trees, leaves, own, size)
+        sizes = ends - begins
         ends = xp.cumsum(sizes)
         positions = xp.arange(int(sizes.sum()))
         positions += (begins - (ends - sizes))[xp.searchsorted(ends, positions, side="right")]
-        batches[trees.start] = trees, len(visited)
-        return Leaves(ends - sizes, ends, leaves.members[positions])
+        return span, Leaves(ends - sizes, ends, members[positions])
 
-    leaves = join_leaves(runtime, list(_refill(runtime, forest, keep)))
-    base = 0
-    for _, (trees, visited) in sorted(batches.items()):
-        found[:, trees] += (found[:, trees] >= 0) * base
-        base += visited
-    return leaves, found
+    parts, base = [], 0
+    for span, leaves in _refill(runtime, forest, keep):
+        found[:, span] += (found[:, span] >= 0) * base
+        base += len(leaves.ends)
+        parts.append(leaves)
+    return Neighbourhoods(found, join_leaves(runtime, parts))
 
 
 def weight_matrix(
     runtime: Runtime, forest: Forest, queries: Queries, weights: Array
 ) -> tuple[Array, Array, Array]:
     """A in CSR form: data, indices and indptr."""
-    xp, n_rows = runtime.xp, len(forest.codes)
+    xp, n_rows = runtime.xp, len(forest.X_binned)
 
     def rows_of(batch: Batch, neighbourhoods: Neighbourhoods) -> tuple[Array, Array, Array]:
         return runtime.backend.weight_rows(neighbourhoods, weights, xp.empty(0, np.int32), n_rows)
@@ -159,7 +180,7 @@ def weight_matrix(
     # Neighbours recur across trees, so where the worst case is too large, a probe decides.
     free = min(runtime.memory, runtime.backend.free_bytes())
     if 12 * queries.size * min(n_rows, forest.visits) > free:
-        probe = Queries(min(queries.size, 64), queries.batch)
+        probe = Queries(min(queries.size, _PROBED_QUERIES), queries.batch)
         entries = sum(len(data) for data, _, _ in assemble(probe)) / probe.size
         cure = "Ask for fewer rows at a time, or raise max_memory."
         refuse_beyond(free, 12 * queries.size * entries, "The forest weights", cure)

@@ -1,63 +1,82 @@
 """The ways to draw a tree's rows, as `Sampling`, and the keys that a seed gives each tree."""
 
+from enum import IntEnum
+
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
+from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import BAG_KEY, MAX_DRAWS, Array, Sampling
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 
-# Independent streams of one seed.
-FOREST, PILOT, TUNING_ROWS, CALIBRATION_ROWS = range(4)
+
+class Stream(IntEnum):
+    """Independent streams of random numbers from one seed."""
+
+    FOREST, PILOT, TUNING_ROWS, CALIBRATION_ROWS = range(4)
 
 
-def tree_keys(seed: int, stream: int, n_trees: int) -> np.ndarray:
+def tree_keys(seed: int, stream: Stream, n_trees: int) -> np.ndarray:
     """`Seeds.keys`. More trees extend fewer, and each pair shares its bag."""
     keys = np.random.default_rng([seed, stream]).integers(2**32, size=(n_trees, 3), dtype=np.uint32)
     keys[1::2, BAG_KEY] = keys[: n_trees // 2 * 2 : 2, BAG_KEY]
     return keys
 
 
-def _sampling(
-    runtime: Runtime, data: Dataset, limits: Array, bag: int = 0, choosers: int = 0
+def make_sampling(
+    backend: Backend,
+    clusters: Array,
+    n_clusters: int,
+    limits: ArrayLike,
+    bag_size: int = 0,
+    n_splitting: int = 0,
 ) -> Sampling:
-    limits = runtime.backend.asarray(np.array(limits, np.int32))
-    return Sampling(data.units, data.n_units, bag, limits, choosers)
+    """`limits` are on the host. The bounds are those of a tree that draws the largest clusters."""
+    limits = np.array(limits, np.int32)
+    most = np.maximum(limits - n_splitting, n_splitting).astype(np.int64)
+    if clusters.size:
+        most = np.sort(np.bincount(backend.to_host(clusters) + 1)[1:])[::-1].cumsum()[most - 1]
+    draws = (bag_size, backend.asarray(limits), n_splitting)
+    return Sampling(clusters, n_clusters, *draws, int(most[0]), int(most.sum()))
 
 
 def subsample(runtime: Runtime, data: Dataset, size: int) -> Sampling:
-    return _sampling(runtime, data, [size])
+    return make_sampling(runtime.backend, data.clusters, data.n_clusters, [size])
 
 
 def bootstrap(runtime: Runtime, data: Dataset, size: int) -> Sampling:
-    """`size` draws with replacement. As many units are drawn once, twice and so on as are expected
-    to be; only which they are is random, so that any unit's draws follow from its place alone.
+    """`size` draws with replacement. As many clusters are drawn once, twice and so on as are
+    expected to be; only which they are is random, so that a cluster's draws follow from its place.
     """
-    at_least = data.n_units * bdtrc(np.arange(min(size, MAX_DRAWS)), size, 1 / data.n_units)
+    at_least = data.n_clusters * bdtrc(np.arange(min(size, MAX_DRAWS)), size, 1 / data.n_clusters)
+    # Rounding the running sum keeps the total at `size`. Short of a half, no tie depends on
+    # rounding.
     limits = np.diff(np.floor(np.cumsum(at_least) + 0.49), prepend=0)
-    return _sampling(runtime, data, np.sort(limits[limits > 0])[::-1])
+    limits = np.sort(limits[limits > 0])[::-1]
+    return make_sampling(runtime.backend, data.clusters, data.n_clusters, limits)
 
 
-def little_bags(runtime: Runtime, data: Dataset, size: int, choosing: float = 0.5) -> Sampling:
-    """Honest trees in pairs that share half of the units. A share of `size` chooses the splits."""
-    if size > (data.n_units + 1) // 2:
+def little_bags(runtime: Runtime, data: Dataset, size: int, honesty_fraction: float) -> Sampling:
+    """Honest trees in pairs that share half of the clusters. A fraction of `size` splits."""
+    if size > (data.n_clusters + 1) // 2:
         raise ValueError(
-            f"An honest tree draws at most half of the {data.n_units} rows or groups, but "
+            f"An honest tree draws at most half of the {data.n_clusters} rows or groups, but "
             f"max_samples asks for {size}."
         )
     if size < 2:
         raise ValueError(
             "An honest tree needs 2 rows or groups, one to choose splits and one to fill leaves, "
-            f"but max_samples gives it {size} sample out of n_samples={data.n_units}."
+            f"but max_samples gives it {size} sample out of n_samples={data.n_clusters}."
         )
-    return _sampling(
-        runtime, data, [size], bag=max(size, data.n_units // 2), choosers=int(size * choosing)
-    )
+    honesty = max(size, data.n_clusters // 2), int(size * honesty_fraction)
+    return make_sampling(runtime.backend, data.clusters, data.n_clusters, [size], *honesty)
 
 
-def some_rows(runtime: Runtime, units: Array, n_rows: int, most: int, seed: list[int]) -> Array:
+def some_rows(runtime: Runtime, clusters: Array, n_rows: int, most: int, seed: list[int]) -> Array:
     """Up to `most` random training rows that trees can draw, ascending, as int32 on the device."""
-    kept = runtime.xp.flatnonzero(units >= 0) if units.size else None
+    kept = runtime.xp.flatnonzero(clusters >= 0) if clusters.size else None
     count = n_rows if kept is None else len(kept)
     places = np.sort(np.random.default_rng(seed).choice(count, min(most, count), replace=False))
     places = runtime.backend.asarray(places)

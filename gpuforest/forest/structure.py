@@ -64,9 +64,9 @@ def spell_out(
     splits, leaves = splits[:inner], np.ones(inner + 1, np.int64)
     columns = split_columns(splits).astype(np.int64)
     missing_right = (splits >> MISSING_RIGHT_SHIFT).astype(np.int64) & 1
-    last_code = splits.astype(np.uint16) + missing_right
+    last_bin = splits.astype(np.uint16) + missing_right
     thresholds = np.where(
-        last_code > 0, np.append(edges, 0)[offsets[columns] + last_code - 1], -np.inf
+        last_bin > 0, np.append(edges, 0)[offsets[columns] + last_bin - 1], -np.inf
     )
     return {
         "children_left": left,

@@ -9,6 +9,8 @@ from gpuforest.backends.runtime import Runtime, refuse_beyond
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.model import Batch
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 @dataclass
 class Features:
@@ -23,7 +25,7 @@ class Features:
 
     def of_queries(self, runtime: Runtime, batch: Batch, training: Array) -> tuple[Array, Array]:
         """The queries' values in float64, with gaps filled, and where the gaps were."""
-        gaps = batch.codes[:, self.columns] == MISSING
+        gaps = batch.X_binned[:, self.columns] == MISSING
         if batch.values is None:
             values = training[batch.rows, : len(self.columns)]
         else:
@@ -35,22 +37,22 @@ def read_features(
     runtime: Runtime, data: Dataset, columns: list[int], sample: Array
 ) -> tuple[Features, Array]:
     """The features, and a copy of their values: float32 if that loses nothing, else float64."""
-    backend, xp, rows = runtime.backend, runtime.xp, len(data.codes)
+    backend, xp, rows = runtime.backend, runtime.xp, len(data.X_binned)
     places = backend.asarray(np.array(columns, np.int64))
 
-    def survey(span: slice) -> Array:
+    def stats(span: slice) -> Array:
         block = data.block(runtime, span, places)
         inexact = block != block
         if not np.can_cast(data.values.dtype, np.float32):
-            inexact = xp.clip(block, -1e38, 1e38).astype(np.float32) != block
+            inexact = xp.clip(block, -_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32) != block
         return xp.stack([(block != block).any(axis=0), inexact.any(axis=0)])[None]
 
-    row_bytes = 24 * len(columns) + 8 * data.codes.shape[1]
-    gappy, inexact = xp.concatenate(list(runtime.map_rows(survey, rows, row_bytes, "Reading"))).any(
+    row_bytes = 24 * len(columns) + 8 * data.X_binned.shape[1]
+    gappy, inexact = xp.concatenate(list(runtime.map_rows(stats, rows, row_bytes, "Reading"))).any(
         axis=0
     )
     # A GPU reads float32 subnormals as 0, which matters only where they tell values apart.
-    edges = abs(data.ranker.edges)
+    edges = abs(data.bin_mapper.edges)
     subnormal = ((edges > 0) & (edges < np.finfo(np.float32).smallest_normal)).any()
     dtype = np.float64 if inexact.any() or subnormal else np.float32
     needed = rows * len(columns) * np.dtype(dtype).itemsize
@@ -77,9 +79,9 @@ def read_features(
     for place, fill in fills.items():
         centres[place] = fill
 
-    offsets, steps = backend.to_host(data.ranker.offsets), xp.zeros(len(columns))
+    offsets, steps = backend.to_host(data.bin_mapper.offsets), xp.zeros(len(columns))
     for place, column in enumerate(columns):
-        edges = data.ranker.edges[offsets[column] : offsets[column + 1]]
+        edges = data.bin_mapper.edges[offsets[column] : offsets[column + 1]]
         if len(edges) > 1:
             steps[place] = xp.diff(edges).min()
         elif len(edges):
@@ -88,34 +90,15 @@ def read_features(
 
 
 def for_splitting(runtime: Runtime, features: Features, values: Array) -> Array:
-    """`Training.linear`. Residuals do not depend on units or origin, so any column can fit."""
+    """As `NodeEquation.columns`. Residuals ignore units and origin, so any column can fit."""
     if values.dtype == np.float32:
         return values
     xp, scales = runtime.xp, 1 / runtime.xp.where(features.spreads > 0, features.spreads, 1.0)
 
     def standardise(span: slice) -> Array:
-        return xp.clip((values[span] - features.centres) * scales, -1e30, 1e30).astype(np.float32)
+        return xp.clip(
+            (values[span] - features.centres) * scales, -_FLOAT32_MAX, _FLOAT32_MAX
+        ).astype(np.float32)
 
     blocks = runtime.map_rows(standardise, len(values), 24 * values.shape[1], "Reading")
     return runtime.stack(blocks, len(values))
-
-
-def forward_gains(runtime: Runtime, values: Array, y: Array, steps: int) -> np.ndarray:
-    """The variance of y that each column explains in a greedy linear fit with `steps` columns."""
-    xp = runtime.xp
-    x = xp.array(values.T, dtype=np.float64, order="C")
-    known = ~xp.isnan(x)
-    x = xp.where(known, x, 0)
-    x = (x - x.sum(axis=1, keepdims=True) / xp.maximum(known.sum(axis=1, keepdims=True), 1)) * known
-    x /= xp.maximum(xp.sqrt((x * x).sum(axis=1, keepdims=True)), 1e-150)
-    residual, gains, basis = y - y.mean(), np.zeros(len(x)), xp.zeros((steps, len(y)))
-    for step in range(steps):
-        best = int(abs(x @ residual).argmax())
-        fresh = x[best] - (basis @ x[best]) @ basis
-        if (length := float(xp.sqrt(fresh @ fresh))) < 1e-6:
-            break
-        basis[step] = fresh / length
-        explained = float(basis[step] @ residual)
-        residual = residual - explained * basis[step]
-        gains[best] = explained**2 / len(y)
-    return gains

@@ -14,10 +14,12 @@ from gpuforest.backends.layout import Array, Neighbourhoods
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch, Forest, Queries
 from gpuforest.forest.neighbours import VISIT_BYTES, map_neighbourhoods
-from gpuforest.forest.sampling import CALIBRATION_ROWS, some_rows
+from gpuforest.forest.sampling import Stream, some_rows
 
-_UNIT = 2.0**40
-_CALIBRATION_VISITS = 10**8
+_UNIT = 2.0**40  # a row's whole weight, as an integer. A batch of 2**22 rows sums within an int64.
+# Calibration reads about so many neighbours, of a number of rows within these bounds.
+_CALIBRATION_VISITS, _CALIBRATION_ROWS = 10**8, (2_000, 10_000)
+_UNKNOWN_WEIGHT = 1e-9  # not 0, or a leaf of such rows would have no distribution
 
 
 class _Distributions(NamedTuple):
@@ -40,9 +42,9 @@ class Residuals:
     def of(cls, runtime: Runtime, forest: Forest, residuals: Array, weights: Array) -> "Residuals":
         """`residuals` are NaN for rows that are never out of bag, which then hardly count."""
         backend, xp, n_rows = runtime.backend, runtime.xp, len(residuals)
-        most = int(np.clip(_CALIBRATION_VISITS / forest.visits, 2_000, 10_000))
-        seed = [int(forest.seeds.keys[0, 0]), CALIBRATION_ROWS]
-        rows = some_rows(runtime, forest.sampling.units, n_rows, most, seed)
+        most = int(np.clip(_CALIBRATION_VISITS / forest.visits, *_CALIBRATION_ROWS))
+        seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
+        rows = some_rows(runtime, forest.sampling.clusters, n_rows, most, seed)
         unknown = xp.isnan(residuals)
         rows = rows[~unknown[rows]]
         if len(rows) == 0:
@@ -51,7 +53,7 @@ class Residuals:
                 "Fit with bootstrap=True or a smaller max_samples."
             )
         if unknown.any():
-            weights = xp.where(unknown, 1e-9, 1.0) * (weights if weights.size else 1.0)
+            weights = xp.where(unknown, _UNKNOWN_WEIGHT, 1.0) * (weights if weights.size else 1.0)
             residuals = xp.where(unknown, 0.0, residuals)
         order = xp.argsort(residuals, kind="stable")
         places = xp.empty(n_rows, np.int32)

@@ -3,14 +3,17 @@
 import numpy as np
 
 from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, Summaries
-from gpuforest.backends.runtime import Runtime
+from gpuforest.backends.runtime import Runtime, spans
+
+_STEP = 2**22  # leaves whose sizes are compared at a time, because there can be a billion
+_FEWEST_ROWS = 32  # however few the features: a summary is a cache miss of its own
 
 
-def summary_size(data: LocalData) -> int:
+def summary_size(data: LocalData, widened: bool = False) -> int:
     """The leaf size from which a summary is quicker to read than the rows, and takes no more than
-    twice the memory of their numbers.
+    twice the memory of their numbers. A pilot's `widened` leaves are few and read again and again.
     """
-    return max(32, (data.linear.shape[1] + 2) ** 2)
+    return max(_FEWEST_ROWS, (data.linear.shape[1] + 2) ** 2) // (4 if widened else 1)
 
 
 def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> Summaries:
@@ -19,17 +22,11 @@ def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> S
     none = Summaries(
         xp.empty(0, np.int32), xp.empty(0), xp.empty((0, width - 1)), xp.empty((0, width, width))
     )
-    step = 2**22  # in steps, because there can be a billion leaves
-    large = xp.concatenate(
-        [xp.empty(0, np.int64)]
-        + [
-            start
-            + xp.flatnonzero(
-                leaves.ends[start : start + step] - leaves.begins[start : start + step] >= size
-            )
-            for start in range(0, len(leaves.ends), step)
-        ]
-    )
+    parts = [
+        span.start + xp.flatnonzero(leaves.ends[span] - leaves.begins[span] >= size)
+        for span in spans(len(leaves.ends), _STEP)
+    ]
+    large = xp.concatenate([xp.empty(0, np.int64), *parts])
     if len(large) == 0:
         return none
     masses, means = xp.empty(len(large)), xp.empty((len(large), width - 1))

@@ -6,18 +6,20 @@ import numpy as np
 
 from gpuforest.backends import get_backend
 from gpuforest.backends.layout import (
-    MAX_CODE,
+    MAX_BIN,
     MISSING,
     Labels,
     Leaves,
     LocalData,
     Neighbourhoods,
+    NodeEquation,
     Rules,
     Sampling,
     Seeds,
     Summaries,
     Training,
 )
+from gpuforest.forest.sampling import make_sampling
 
 NO_INTEGERS = np.empty(0, np.int32)
 N_LEAVES = 90
@@ -72,28 +74,27 @@ class Problem(NamedTuple):
         return on(device, "grow", *self, GO_ON)
 
 
-def random_codes(rng, rows, columns, missing):
+def random_bins(rng, rows, columns, missing):
     """Columns of every kind in turn: fine, categorical, skewed, binary and constant."""
     kinds = [
-        lambda: rng.integers(1, MAX_CODE + 1, rows),
+        lambda: rng.integers(1, MAX_BIN + 1, rows),
         lambda: rng.integers(1, 12, rows),
-        lambda: np.minimum(1 + rng.lognormal(3, 2, rows), MAX_CODE).astype(int),
+        lambda: np.minimum(1 + rng.lognormal(3, 2, rows), MAX_BIN).astype(int),
         lambda: 1 + (rng.random(rows) < 0.2),
         lambda: np.full(rows, 7),
     ]
-    codes = np.column_stack([kinds[j % len(kinds)]() for j in range(columns)]).astype(np.uint16)
-    codes[rng.random(codes.shape) < missing * (np.arange(columns) % 3 != 2)] = MISSING
-    return codes
+    X_binned = np.column_stack([kinds[j % len(kinds)]() for j in range(columns)]).astype(np.uint16)
+    X_binned[rng.random(X_binned.shape) < missing * (np.arange(columns) % 3 != 2)] = MISSING
+    return X_binned
 
 
 def random_sampling(rng, rows, draws, groups):
-    units = rng.integers(-1, groups, rows).astype(np.int32) if groups else NO_INTEGERS
+    clusters = rng.integers(-1, groups, rows).astype(np.int32) if groups else NO_INTEGERS
     n = groups or rows
     shares = {"all": [1], "bootstrap": [0.63, 0.26, 0.08, 0.02], "honest": [0.4]}[draws]
     limits = np.ceil(np.multiply(shares, n)).astype(np.int32)
-    if draws == "honest":
-        return Sampling(units, n, n // 2, limits, int(limits[0]) // 2)
-    return Sampling(units, n, 0, limits, 0)
+    honesty = (n // 2, int(limits[0]) // 2) if draws == "honest" else ()
+    return make_sampling(get_backend("cpu"), clusters, n, limits, *honesty)
 
 
 def random_seeds(rng, trees, columns, ranked):
@@ -115,6 +116,8 @@ def problem(
     labels=Labels.VALUES,
     channels=1,
     features=0,
+    treatments=0,
+    instrumented=False,
     draws="bootstrap",
     groups=0,
     missing=0.0,
@@ -126,23 +129,36 @@ def problem(
     min_leaf=1,
 ):
     rng = np.random.default_rng([rows, columns])
-    codes = random_codes(rng, rows, columns, missing)
+    X_binned = random_bins(rng, rows, columns, missing)
     linear = rng.normal(50, 3, (rows, features)).astype(np.float32)
     linear[:, 2:3] = 4
-    signal = np.sin(codes[:, :4] @ np.array([1e-4, 0.3, 0.01, 1.0])[:columns]) + (codes[:, -1] == 0)
+    labels = Labels.INFLUENCES if features or treatments else labels
+    signal = np.sin(X_binned[:, :4] @ np.array([1e-4, 0.3, 0.01, 1.0])[:columns]) + (
+        X_binned[:, -1] == 0
+    )
     targets = signal[:, None] + rng.normal(
         0, 0.5, (rows, 1 if labels == Labels.CLASSES else channels)
     )
     targets += linear.sum(axis=1, keepdims=True)
     if labels == Labels.CLASSES:
         targets = np.floor(targets * channels / 3) % channels
-    if labels == Labels.EFFECTS:
-        treatment = rng.random(rows) - 0.5
-        targets = np.column_stack([targets[:, 0] * treatment, treatment])
+    equation = NodeEquation.none(np)
+    if treatments:
+        z = rng.normal(size=(rows, treatments))
+        t = z + rng.normal(0, 0.5, z.shape)
+        targets = (targets * t).sum(axis=1, keepdims=True)
+        table = np.c_[t, linear, z[:, : treatments * instrumented]].astype(np.float32)
+        instruments = np.arange(treatments + features, dtype=np.int32)
+        instruments[:treatments] += instrumented * len(instruments)
+        equation, channels = NodeEquation(table, instruments, treatments, 0, 1), treatments
+    elif features:
+        instruments = np.arange(features, dtype=np.int32)
+        equation = NodeEquation(linear, instruments, 0, max(40, 4 * features), 4)
     weights = rng.uniform(0.01, 1, rows) ** 3 if weighted else np.empty(0)
+    sizes = (max_features or columns, max_depth, min_split, min_leaf)
     return Problem(
-        Training(codes, targets, weights, linear if features else np.empty((0, 0), np.float32)),
-        Rules(int(labels), channels, max_features or columns, max_depth, min_split, min_leaf),
+        Training(X_binned, targets, weights, equation),
+        Rules(int(labels), channels, treatments > 0, *sizes),
         random_sampling(rng, rows, draws, groups),
         random_seeds(rng, trees, columns, ranked),
     )

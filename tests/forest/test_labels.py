@@ -23,7 +23,7 @@ def table(request):
 
 
 def assert_best_splits(grow, depth, X, w, labels_of, min_leaf):
-    """`grow(depth)` gives the leaves (rows, trees) and each tree's choosing rows (trees, rows).
+    """`grow(depth)` gives the leaves (rows, trees) and each tree's splitting rows (trees, rows).
     `labels_of(rows, the parent's labels for them)` gives labels and marks.
     """
     *_, (_, choosing) = levels = [grow(d + 1) for d in range(depth)]

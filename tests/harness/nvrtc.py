@@ -7,13 +7,18 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from gpuforest.backends.cuda.launch import Kernels
-from gpuforest.backends.cuda.sources import source
+from gpuforest.backends.cuda.tiers import STORED
 from gpuforest.backends.layout import Labels
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
-GROW_FLAGS = ("MULTI_OUTPUT", "WEIGHTED", "RANKED", "SPILL_SURVEY", "SPILL_SCRATCH")
+GROW_FLAGS = (
+    *("MULTI_OUTPUT", "BALANCED", "SMALL_NODES_SOLVE", "FEW_COLUMNS"),
+    *("WEIGHTED", "RANKED", "SPILL_STATS", "SPILL_SCRATCH"),
+)
+GROW_OFF = dict.fromkeys(GROW_FLAGS, 0)
+EFFECTS = {"LABELS": Labels.INFLUENCES, "BALANCED": 1, "SMALL_NODES_SOLVE": 1, "FEW_COLUMNS": 1}
 LOCAL_VARIANTS = {
     "one-panel": {"DOUBLES": False, "PARTS": 3, "MANY_PANELS": False},
     "many-panels": {"DOUBLES": True, "PARTS": 3, "MANY_PANELS": True},
@@ -21,8 +26,9 @@ LOCAL_VARIANTS = {
 # The sources that take options, and enough of their combinations to compile every line.
 VARIANTS = {
     "grow": {
-        **{kind.name.lower(): {"LABELS": kind, **dict.fromkeys(GROW_FLAGS, 0)} for kind in Labels},
-        "every-option": {"LABELS": Labels.VALUES, **dict.fromkeys(GROW_FLAGS, 1)},
+        **{kind.name.lower(): GROW_OFF | {"LABELS": kind} for kind in Labels},
+        "effects": GROW_OFF | EFFECTS,
+        "every-option": dict.fromkeys(GROW_FLAGS, 1) | {"LABELS": Labels.INFLUENCES},
     },
     "moments": LOCAL_VARIANTS,
     "influences": LOCAL_VARIANTS,
@@ -39,11 +45,12 @@ class Resources(NamedTuple):
 def builds():
     """By title, the source and options of every .cu file, in each of its variants."""
     names = sorted(file.name for file in files("gpuforest.kernels").iterdir())
-    return {
-        f"{name}-{variant}".strip("-"): (source(name), Kernels(name, **macros).options)
+    kernels = {
+        f"{name}-{variant}".strip("-"): Kernels(name, STORED * (name == "grow"), **macros)
         for name in (name.removesuffix(".cu") for name in names if name.endswith(".cu"))
         for variant, macros in VARIANTS.get(name, {"": {}}).items()
     }
+    return {title: (each.code, each.options) for title, each in kernels.items()}
 
 
 def resources(log):

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from gpuforest.backends import get_backend
-from gpuforest.backends.layout import Leaves, LocalData, Neighbourhoods
+from gpuforest.backends.layout import Leaves, Neighbourhoods
 from gpuforest.backends.runtime import Runtime
-from gpuforest.causal import average_score, effect_scores
 from gpuforest.forest.model import Batch
+from gpuforest.inference.averages import average_score, effect_scores
+from gpuforest.local.equation import Equation
 from gpuforest.local.features import Features
-from gpuforest.local.model import EffectModel, LocalModel
-from gpuforest.local.ridge import Penalty
+from gpuforest.local.model import LocalModel
 from gpuforest.local.summaries import summarise
+from gpuforest.local.systems import Penalty
 
 GRF = dict(np.load(Path(__file__).parents[1] / "fixtures/grf/forests.npz"))
 CENTRED_Y, CENTRED_T = GRF["y"] - GRF["outcome_mean"], GRF["treatment"] - GRF["propensity"]
@@ -38,12 +39,12 @@ def local_model(runtime, forest, q):
     put, ridge = runtime.backend.asarray, float(GRF["ridge"])
     X, no_weights = GRF["X"][:, :q], put(np.empty(0))
     features = Features(*map(put, (np.arange(q), X.mean(axis=0), X.std(axis=0), np.zeros(q))))
-    if forest == "regression":
-        data = LocalData(put(X), put(GRF["y"]), no_weights)
-        return LocalModel(features, data, 0.0, Penalty(ridge, put(np.ones(q)), True))
-    design = EffectModel.design(runtime, features, put(X), put(CENTRED_T))
-    penalty = Penalty(ridge, put(1.0 * (np.arange(2 * q + 1) != q)), True)
-    return EffectModel(features, LocalData(design, put(CENTRED_Y), no_weights), 0.0, penalty)
+    equation = Equation(put(GRF["y"][:, None]))
+    if forest == "causal":
+        equation = Equation(put(CENTRED_Y[:, None]), put(CENTRED_T[:, None]))
+    model = LocalModel.unpenalised(runtime, equation, features, put(X), no_weights, slice(None))
+    model.penalty = Penalty(ridge, put(1.0 * (np.arange(model.blocks.regressors) != q)), True)
+    return model
 
 
 @pytest.mark.parametrize("summary_size", [1, 1000], ids=["summaries", "rows"])
@@ -57,11 +58,11 @@ def test_estimates_and_variances(device, forest, fit, oob, summary_size):
         model = local_model(runtime, forest, 3 * (fit == "linear"))
         neighbourhoods = neighbourhoods_of(forest, oob, put)
         summaries = summarise(runtime, neighbourhoods.leaves, model.data, summary_size)
-        codes, no_rows = np.ones(queries.shape, np.uint16), np.empty(0, np.int32)
-        fitted = model.fit(
-            runtime, Batch(put(codes), put(queries), put(no_rows)), neighbourhoods, summaries
+        X_binned, no_rows = np.ones(queries.shape, np.uint16), np.empty(0, np.int32)
+        fitted = model.set_up(
+            runtime, Batch(put(X_binned), put(queries), put(no_rows)), neighbourhoods, summaries
         )
-        estimates, errors = backend.to_host(model.estimate_with_error(fitted)).T
+        estimates, errors = backend.to_host(model.estimates_with_errors(fitted))[:, 0].T
         paired = (backend.to_host(neighbourhoods.found) >= 0).reshape(len(queries), -1, 2)
 
     # Our lightest penalty, 1e-10, falls on the treatment too, and moves effects by about 1e-9.

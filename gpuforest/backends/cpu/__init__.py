@@ -10,10 +10,10 @@ import psutil
 import scipy.sparse
 import scipy.special
 
-from gpuforest.backends.cpu import cholesky, growing, leaves, lookup, neighbours, ranks
+from gpuforest.backends.cpu import binning, cholesky, growing, leaves, lookup, neighbours
 from gpuforest.backends.cpu.gram import Gram
 from gpuforest.backends.cpu.lanes import HALF, LANES
-from gpuforest.backends.cpu.sampling import CHOOSING, ROW_MASK, draw
+from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw
 from gpuforest.backends.layout import (
     MAX_BUCKETS,
     ROW_BITS,
@@ -30,15 +30,8 @@ from gpuforest.backends.layout import (
     Trees,
 )
 
-
-def _most_rows(sampling: Sampling) -> tuple[int, int]:
-    """The most distinct rows that a tree draws in one role, and the most members that it has."""
-    limits = sampling.limits.astype(np.int64)
-    if sampling.choosers:
-        limits = np.maximum(limits - sampling.choosers, sampling.choosers)
-    if sampling.units.size:
-        limits = np.sort(np.bincount(sampling.units + 1)[1:])[::-1].cumsum()[limits - 1]
-    return int(limits[0]), int(limits.sum())
+# Cells of X times trees in one task: enough to outweigh the call, few enough to share out.
+_TASK_CELLS = 2**23
 
 
 def _leaves(starts: Array, members: Array) -> Leaves:
@@ -55,7 +48,7 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
     threaded = True
-    batch_bytes = 48 * 2**20
+    batch_bytes = 48 * 2**20  # about a thread's share of the last cache
     faults: tuple[type[Exception], ...] = ()
 
     def describe(self) -> str:
@@ -92,41 +85,48 @@ class CpuBackend:
     def sum_rows(self, array: Array) -> Array:
         return np.ascontiguousarray(array).sum(axis=-1)
 
-    def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
-        codes = np.empty(values.shape, np.uint16)
+    def map_to_bins(self, values: Array, edges: Array, offsets: Array) -> Array:
+        X_binned = np.empty(values.shape, np.uint16)
         values = values.view()
         values.flags.writeable = False  # so that read-only input needs no second compilation
-        block, below = np.empty(ranks.BLOCK), np.empty(ranks.BLOCK, np.int64)
-        ranks.rank_codes(values, edges, offsets, block, below, codes)
-        return codes
+        block, below = np.empty(binning.BLOCK), np.empty(binning.BLOCK, np.int64)
+        binning.map_to_bins(values, edges, offsets, block, below, X_binned)
+        return X_binned
 
     def choosing_draws(self, sampling: Sampling, keys: Array, n_rows: int) -> Array:
         draws = np.zeros((len(keys), n_rows), np.uint8)
         entries, all_rows = np.empty(n_rows + LANES, np.uint32), np.empty(0, np.int32)
         for tree_draws, tree_keys in zip(draws, keys, strict=True):
-            drawn = entries[: draw(sampling, tree_keys, CHOOSING, all_rows, n_rows, entries)]
+            drawn = entries[: draw(sampling, tree_keys, SPLITTING, all_rows, n_rows, entries)]
             tree_draws[drawn & ROW_MASK] = drawn >> ROW_BITS
         return draws
 
     def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
-        rows, members = _most_rows(sampling)
+        # For a row: two halves of entries and labels, and its walk. For a leaf: its split and
+        # start. For a histogram's cell: a word in a tile, and two in the whole node.
         histograms = (rules.channels + 1) * (MAX_BUCKETS + 1) * LANES * 24
-        return 32 * rows + 24 * (rows // rules.min_samples_leaf) + 4 * members + histograms
+        further_labels = 8 * len(training.X_binned) * growing.labels_by_row(training)
+        rows, leaves = sampling.max_rows, sampling.max_rows // rules.min_samples_leaf
+        return 32 * rows + 24 * leaves + 4 * sampling.max_members + histograms + further_labels
 
-    def growth_batch(self, training: Training) -> int:
-        return max(1, 2**23 // training.codes.size)
+    def fill_bytes(self, sampling: Sampling) -> int:
+        # For a row: its walk, and the start of a leaf twice over. Callers copy the members too.
+        return 56 * sampling.max_rows + 4 * sampling.max_members
+
+    def growth_batch(self, X_binned: Array) -> int:
+        return max(1, _TASK_CELLS // X_binned.size)
 
     def grow(
         self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray
     ) -> tuple[Trees, Leaves, Array]:
-        n_trees, (rows, members) = len(seeds.keys), _most_rows(sampling)
+        n_trees, rows, members = len(seeds.keys), sampling.max_rows, sampling.max_members
         most_leaves = n_trees * max(1, rows // rules.min_samples_leaf)
         grown = growing.Grown(
             np.empty(most_leaves, np.uint64),
             np.zeros(n_trees + 1, np.int64),
             np.zeros(most_leaves + 1, np.int64),
             np.empty(n_trees * members, np.int32),
-            np.zeros((n_trees, training.codes.shape[1])),
+            np.zeros((n_trees, training.X_binned.shape[1])),
         )
         scratch = growing.Growth.for_rows(rows, training, rules, seeds)
         growing.grow(training, rules, sampling, seeds, stop, scratch, grown)
@@ -136,19 +136,19 @@ class CpuBackend:
         trees = Trees(grown.splits, grown.offsets)
         return trees, _leaves(grown.starts[: count + 1], grown.members), grown.gains
 
-    def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array) -> Leaves:
-        rows, most_members = _most_rows(sampling)
+    def fill(self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array) -> Leaves:
+        rows, most_members = sampling.max_rows, sampling.max_members
         starts = np.zeros(len(trees.splits) + 1, np.int64)
         members = np.empty(len(seeds.keys) * most_members, np.int32)
-        leaves.fill(trees, seeds, sampling, codes, lookup.Walk.for_rows(rows), starts, members)
+        leaves.fill(trees, seeds, sampling, X_binned, lookup.Walk.for_rows(rows), starts, members)
         return _leaves(starts, members)
 
     def find_leaves(
-        self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
+        self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array, rows: Array
     ) -> Array:
-        found = np.full((len(codes), len(seeds.keys)), -1, np.int64)
-        walk = lookup.Walk.for_rows(len(codes))
-        lookup.find_leaves(trees, seeds, sampling, codes, rows, walk, found)
+        found = np.full((len(X_binned), len(seeds.keys)), -1, np.int64)
+        walk = lookup.Walk.for_rows(len(X_binned))
+        lookup.find_leaves(trees, seeds, sampling, X_binned, rows, walk, found)
         return found
 
     def widen(self, trees: Trees, leaves: Leaves, found: Array, size: int) -> tuple[Array, Array]:
@@ -167,13 +167,13 @@ class CpuBackend:
         trees: Trees,
         seeds: Seeds,
         sampling: Sampling,
-        codes: Array,
+        X_binned: Array,
         rows: Array,
         values: Array,
     ) -> tuple[Array, Array]:
-        sums, counts = np.zeros((len(codes), values.shape[1])), np.zeros(len(codes), np.int32)
-        walk = lookup.Walk.for_rows(len(codes))
-        lookup.sum_leaf_values(trees, seeds, sampling, codes, rows, values, walk, sums, counts)
+        sums, counts = np.zeros((len(X_binned), values.shape[1])), np.zeros(len(X_binned), np.int32)
+        walk = lookup.Walk.for_rows(len(X_binned))
+        lookup.sum_leaf_values(trees, seeds, sampling, X_binned, rows, values, walk, sums, counts)
         return sums, counts
 
     def weight_rows(

@@ -26,16 +26,13 @@ class Cholesky(NamedTuple):
     @classmethod
     def for_size(cls, size: int) -> "Cholesky":
         padded = (size // HALF + 2) * HALF
-        shapes = (
-            (padded, padded + 1, HALF),
-            (padded, HALF),
-            (HALF, HALF),
-        )  # odd rows spare the cache
+        # An odd length keeps a column's cells out of one another's cache sets.
+        shapes = (padded, padded + 1, HALF), (padded, HALF), (HALF, HALF)
         return cls(*(aligned_zeros(shape, float) for shape in shapes))
 
 
 @kernel
-def factorise(matrix: Array, size: int, scaled: Array) -> bool:
+def _factorise(matrix: Array, size: int, scaled: Array) -> bool:
     """Turn the lower triangle into L of L D L', with 1/D on its diagonal. False unless D > 0."""
     stride, failures = matrix.shape[1] * HALF, 0
     for j in range(size):
@@ -68,7 +65,7 @@ def factorise(matrix: Array, size: int, scaled: Array) -> bool:
 
 
 @kernel
-def substitute(factors: Array, size: int, side: Array) -> None:
+def _substitute(factors: Array, size: int, side: Array) -> None:
     """Replace the right-hand side by the solution."""
     stride = factors.shape[1] * HALF
     for i in range(size):
@@ -105,11 +102,11 @@ def solve(matrices: Array, ridges: Array, sides: Array, work: Cholesky, solution
             row = factors[i]
             _across(matrices, first, i * size, i + 1, block, row)
             store(row, i * HALF, load_half(row, i * HALF) + load_half(side, i * HALF))
-        if not factorise(factors, size, side):
+        if not _factorise(factors, size, side):
             return False
         for which in range(n_sides):
             _across(sides, first, which * size, size, block, side)
-            substitute(factors, size, side)
+            _substitute(factors, size, side)
             for lane in range(min(HALF, count - first)):
                 for i in range(size):
                     solutions[first + lane, which, i] = side[i, lane]

@@ -1,4 +1,4 @@
-"""Which columns a node tries, and their codes for a strip of its rows, LANES columns at a time."""
+"""Which columns a node tries, and their bins for a strip of its rows, LANES columns at a time."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from gpuforest.backends.cpu.lanes import (
     store,
 )
 from gpuforest.backends.cpu.sampling import ROW_MASK, shuffle
-from gpuforest.backends.layout import MAX_CODE, MISSING, TILE_ROWS, Array
+from gpuforest.backends.layout import MAX_BIN, MISSING, TILE_ROWS, Array
 
 AHEAD = 32  # rows between a prefetch and its use. A node of one tile is in cache already.
 
@@ -32,12 +32,12 @@ AHEAD = 32  # rows between a prefetch and its use. A node of one tile is in cach
 class Columns(NamedTuple):
     """Scratch. The first three give each column's range in the node."""
 
-    floors: Array  # the lowest code
+    floors: Array  # the lowest bin
     lows: Array  # the lowest that is not missing
     highs: Array
     varying: Array  # the columns that are not constant
     tried: Array  # those to try, unless they are simply all
-    strip: Array  # [row, lane]: codes
+    strip: Array  # [row, lane]: bins
 
     @classmethod
     def for_width(cls, width: int) -> "Columns":
@@ -57,33 +57,35 @@ class Group(NamedTuple):
     missing: bool  # whether any has missing rows in the node
     names: Vector
     lows: Vector
-    spans: Vector  # codes from the low to the high
+    spans: Vector  # bins from the low to the high
 
 
 @inline
-def prefetch_codes(codes: Array, entries: Array, position: int, first: int, last: int) -> None:
+def prefetch_bins(X_binned: Array, entries: Array, position: int, first: int, last: int) -> None:
     """Ask early for columns `first` to `last` of a later row, which may straddle two lines."""
     if len(entries) > TILE_ROWS:
         ahead = entries[np.uint64(min(position + AHEAD, len(entries) - 1))]
-        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + first)
-        prefetch(codes, (ahead & ROW_MASK) * codes.shape[1] + last)
+        prefetch(X_binned, (ahead & ROW_MASK) * X_binned.shape[1] + first)
+        prefetch(X_binned, (ahead & ROW_MASK) * X_binned.shape[1] + last)
 
 
 @inline
-def _find_ranges(codes: Array, entries: Array, columns: Columns) -> int:
+def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
     """Count the columns that vary. A strip's rows come from memory once for all columns."""
-    width, count = codes.shape[1], 0
+    width, count = X_binned.shape[1], 0
     for start in range(0, len(entries), STRIP_ROWS):
         count = 0
         for first in range(0, width, LANES):
-            floor = low = splat(np.uint16, MAX_CODE)
+            floor = low = splat(np.uint16, MAX_BIN)
             high = splat(np.uint16, 0)
             if start:
                 floor, low = load(columns.floors, first), load(columns.lows, first) - 1
                 high = load(columns.highs, first)
             for position in range(start, min(len(entries), start + STRIP_ROWS)):
-                prefetch_codes(codes, entries, position, first, min(first + 2 * LANES, width) - 1)
-                row = load_guarded(codes, (entries[np.uint64(position)] & ROW_MASK) * width + first)
+                prefetch_bins(X_binned, entries, position, first, min(first + 2 * LANES, width) - 1)
+                row = load_guarded(
+                    X_binned, (entries[np.uint64(position)] & ROW_MASK) * width + first
+                )
                 floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
             inside = lane_numbers() < width - first
             store(columns.floors, first, select(inside, floor, 1))
@@ -95,10 +97,10 @@ def _find_ranges(codes: Array, entries: Array, columns: Columns) -> int:
 
 @inline
 def choose_columns(
-    codes: Array, entries: Array, most: int, key: int, columns: Columns
+    X_binned: Array, entries: Array, most: int, key: int, columns: Columns
 ) -> tuple[int, bool]:
     """How many columns to try, and whether those are simply the first so many."""
-    width, count = codes.shape[1], _find_ranges(codes, entries, columns)
+    width, count = X_binned.shape[1], _find_ranges(X_binned, entries, columns)
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
     if count <= most and 4 * count > 3 * width:
         return width, True
@@ -129,14 +131,16 @@ def group_at(columns: Columns, first: int, count: int, adjacent: bool) -> Group:
 
 
 @inline
-def stage_strip(codes: Array, entries: Array, start: int, group: Group, columns: Columns) -> None:
-    """Get ready for `codes_at` in the strip that begins at row `start` of the node."""
+def stage_strip(
+    X_binned: Array, entries: Array, start: int, group: Group, columns: Columns
+) -> None:
+    """Get ready for `bins_at` in the strip that begins at row `start` of the node."""
     if group.adjacent:
         return
     tried = columns.tried[group.first :]
     for index in range(min(STRIP_ROWS, len(entries) - start)):
-        prefetch_codes(codes, entries, start + index, 0, codes.shape[1] - 1)
-        row = codes[entries[np.uint64(start + index)] & ROW_MASK]
+        prefetch_bins(X_binned, entries, start + index, 0, X_binned.shape[1] - 1)
+        row = X_binned[entries[np.uint64(start + index)] & ROW_MASK]
         for quad in range(0, LANES, 4):
             if quad >= group.size:
                 break
@@ -145,9 +149,11 @@ def stage_strip(codes: Array, entries: Array, start: int, group: Group, columns:
 
 
 @inline
-def codes_at(codes: Array, entries: Array, position: int, group: Group, columns: Columns) -> Vector:
+def bins_at(
+    X_binned: Array, entries: Array, position: int, group: Group, columns: Columns
+) -> Vector:
     if not group.adjacent:
         return load(columns.strip, (position & (STRIP_ROWS - 1)) * LANES)
-    prefetch_codes(codes, entries, position, group.first, group.first + group.size - 1)
+    prefetch_bins(X_binned, entries, position, group.first, group.first + group.size - 1)
     row = entries[np.uint64(position)] & ROW_MASK
-    return load_guarded(codes, row * codes.shape[1] + group.first)
+    return load_guarded(X_binned, row * X_binned.shape[1] + group.first)

@@ -8,7 +8,7 @@ from gpuforest.backends.cpu.jit import inline
 from gpuforest.backends.cpu.lanes import Vector, convert
 
 MISSING_RIGHT = 1 << 16  # added to a cut that leaves the missing rows on the right
-SCALE = 2.0**-20
+SCALE = 2.0**-20  # keeps the squares of products of two sums within float32
 
 
 class Terms(NamedTuple):
@@ -16,7 +16,7 @@ class Terms(NamedTuple):
 
     planes: int  # channels
     side: bool  # whether there is a side plane (see `labels`)
-    treated: bool  # whether a child needs rows on both sides of the mean treatment
+    balanced: bool  # as in `Rules`
     min_rows: int
 
 
@@ -42,12 +42,15 @@ def imbalance(left: Vector, both: Vector, weight_left: Vector, weight_right: Vec
 
 
 @inline
+def _enough(terms: Terms, left: Vector, both: Vector) -> Vector:
+    return (left >= terms.min_rows) & (both - left >= terms.min_rows)
+
+
+@inline
 def allowed(
-    terms: Terms, rows: Vector, all_rows: Vector, treated: Vector, all_treated: Vector
+    terms: Terms, rows: Vector, all_rows: Vector, marked: Vector, all_marked: Vector
 ) -> Vector:
-    fewest = terms.min_rows
-    if not terms.treated:
-        return (rows >= fewest) & (all_rows - rows >= fewest)
-    others, treated_right = rows - treated, all_treated - treated
-    left = (treated >= fewest) & (others >= fewest)
-    return left & (treated_right >= fewest) & (all_rows - rows - treated_right >= fewest)
+    """Whether both children hold enough, given the rows and one channel's marks on the left."""
+    if not terms.balanced:
+        return _enough(terms, rows, all_rows)
+    return _enough(terms, marked, all_marked) & _enough(terms, rows - marked, all_rows - all_marked)

@@ -1,4 +1,4 @@
-"""The search in a node of at most EXACT_ROWS rows: every row's code is tried against every row.
+"""The search in a node of at most EXACT_ROWS rows: every row's bin is tried against every row.
 
 That is quadratic, but all of it is vector work, where a histogram is filled a column at a time.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import Columns, Group, codes_at, stage_strip
+from gpuforest.backends.cpu.columns import Columns, Group, bins_at, stage_strip
 from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms, allowed, imbalance, real
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
@@ -24,11 +24,12 @@ from gpuforest.backends.cpu.lanes import (
 )
 from gpuforest.backends.layout import EXACT_ROWS, Array
 
-_TALLY, _TREATED, _WEIGHT, _LABELS = range(4)
+# The quantities that are summed. Each channel has labels, and after those each has marks.
+_TALLY, _MARKED, _WEIGHT, _LABELS = range(4)
 
 
 class Exact(NamedTuple):
-    codes: Array  # [row, lane]
+    bins: Array  # [row, lane]
     addends: Array  # [quantity, row]: the halves of the rows' words
     totals: Array  # by quantity
 
@@ -36,8 +37,8 @@ class Exact(NamedTuple):
     def for_channels(cls, channels: int) -> "Exact":
         return cls(
             aligned_zeros((EXACT_ROWS, LANES), np.int32),
-            aligned_zeros((_LABELS + channels, EXACT_ROWS), np.int32),
-            np.zeros(_LABELS + channels, np.int32),
+            aligned_zeros((_LABELS + 2 * channels, EXACT_ROWS), np.int32),
+            np.zeros(_LABELS + 2 * channels, np.int32),
         )
 
 
@@ -55,20 +56,22 @@ def unpack(words: Words, rows: int, terms: Terms, classes: bool, exact: Exact) -
         inside = lane_numbers() < rows - first
         _keep(exact, _TALLY, first, inside, load(words.channels, first))
         if terms.side:
-            _keep(exact, _TREATED, first, inside, load(words.side, first))
+            _keep(exact, _MARKED, first, inside, load(words.side, first))
             _keep(exact, _WEIGHT, first, inside, load(words.side, first) >> 32)
         for plane in range(terms.planes):
             own = inside & (load(words.planes, first) == plane) if classes else inside
-            labels = load(words.channels, first if classes else plane * STRIP_ROWS + first) >> 32
-            _keep(exact, _LABELS + plane, first, own, labels)
+            word = load(words.channels, first if classes else plane * STRIP_ROWS + first)
+            _keep(exact, _LABELS + plane, first, own, word >> 32)
+            if terms.balanced and plane:
+                _keep(exact, _LABELS + terms.planes + plane, first, inside, word)
 
 
 @inline
 def _left_sums(exact: Exact, rows: int, cut: Vector, one: int, other: int) -> tuple[Vector, Vector]:
-    """Two quantities, summed over the rows whose codes are at most `cut`."""
+    """Two quantities, summed over the rows whose bins are at most `cut`."""
     ones = others = splat(np.int32, 0)
     for row in range(rows):
-        left = load(exact.codes, row * LANES) <= cut
+        left = load(exact.bins, row * LANES) <= cut
         ones = select(left, ones + exact.addends[np.uint64(one), row], ones)
         others = select(left, others + exact.addends[np.uint64(other), row], others)
     return ones, others
@@ -76,25 +79,25 @@ def _left_sums(exact: Exact, rows: int, cut: Vector, one: int, other: int) -> tu
 
 @inline
 def best_exact_cuts(
-    codes: Array, entries: Array, group: Group, terms: Terms, columns: Columns, exact: Exact
+    X_binned: Array, entries: Array, group: Group, terms: Terms, columns: Columns, exact: Exact
 ) -> Best:
-    """A cut is the largest code on the left, less 1 if the missing rows go right."""
+    """A cut is the largest bin on the left, less 1 if the missing rows go right."""
     rows, totals = len(entries), exact.totals
-    stage_strip(codes, entries, 0, group, columns)
+    stage_strip(X_binned, entries, 0, group, columns)
     scores = splat(np.float32, 0.0)
     cuts = rows_left = zeros = splat(np.int32, 0)
     weight = totals[_WEIGHT] if terms.side else totals[_TALLY] >> TALLY_BITS
 
     for missing_right in range(1 + group.missing):
         for row in range(rows):
-            wrapped = codes_at(codes, entries, row, group, columns) - missing_right
-            store(exact.codes, row * LANES, convert(wrapped, np.int32))
+            wrapped = bins_at(X_binned, entries, row, group, columns) - missing_right
+            store(exact.bins, row * LANES, convert(wrapped, np.int32))
         for row in range(rows):
-            cut = load(exact.codes, row * LANES)
+            cut = load(exact.bins, row * LANES)
             tallies, labels = _left_sums(exact, rows, cut, _TALLY, _LABELS)
-            treated, weights = zeros, tallies >> TALLY_BITS
+            marked, weights = zeros, tallies >> TALLY_BITS
             if terms.side:
-                treated, weights = _left_sums(exact, rows, cut, _TREATED, _WEIGHT)
+                marked, weights = _left_sums(exact, rows, cut, _MARKED, _WEIGHT)
             left, right = real(weights), real(weight - weights)
             score = imbalance(labels, totals[_LABELS], left, right)
             for plane in range(_LABELS + 1, _LABELS + terms.planes, 2):
@@ -105,9 +108,14 @@ def best_exact_cuts(
                     score += imbalance(more, totals[after], left, right)
             score /= left * right
 
-            count, cut = tallies & (2**TALLY_BITS - 1), cut + missing_right * MISSING_RIGHT
-            better = (score > scores) | ((score == scores) & (cut < cuts))
-            better &= allowed(terms, count, rows, treated, totals[_TREATED])
+            count = tallies & (2**TALLY_BITS - 1)
+            better = allowed(terms, count, rows, marked, totals[_MARKED])
+            for plane in range(1, terms.planes * terms.balanced):
+                marks = _LABELS + terms.planes + plane
+                marked, _ = _left_sums(exact, rows, cut, marks, marks)
+                better &= allowed(terms, count, rows, marked, totals[marks])
+            cut += missing_right * MISSING_RIGHT
+            better &= (score > scores) | ((score == scores) & (cut < cuts))
             scores, cuts = select(better, score, scores), select(better, cut, cuts)
             rows_left = select(better, count, rows_left)
     return Best(scores, cuts, rows_left, np.float64(weight))

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import prefetch_codes
+from gpuforest.backends.cpu.columns import prefetch_bins
 from gpuforest.backends.cpu.jit import inline, int64, kernel
-from gpuforest.backends.cpu.labels import EFFECTS, RESIDUALS, Node
+from gpuforest.backends.cpu.labels import INFLUENCES, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk
-from gpuforest.backends.cpu.relabelling import Ridge, label_effects, label_residuals, mass
-from gpuforest.backends.cpu.sampling import CHOOSING, ROW_MASK, draw, mix
+from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
+from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
 from gpuforest.backends.cpu.search import Search, Split, find_split
 from gpuforest.backends.layout import (
     COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
-    MAX_CODE,
+    MAX_BIN,
     MISSING,
     MISSING_RIGHT_SHIFT,
     ROOT_KEY,
@@ -29,6 +29,10 @@ from gpuforest.backends.layout import (
 )
 
 
+def labels_by_row(training: Training) -> int:
+    return training.equation.reported if training.equation.reported > 1 else 0
+
+
 class Growth(NamedTuple):
     """Scratch for one thread. A node owns a run of `entries` and `y`, in the half that the parity
     of its depth names, and a split moves its rows to the other half.
@@ -36,10 +40,11 @@ class Growth(NamedTuple):
 
     entries: Array
     y: Array
+    by_row: Array  # (n, channels): the labels after the first channel, if a node computes those
     stack: Array  # right children that wait: end, depth, key, parent, the parent's first leaf
-    ranked: Array  # the codes with one tree's ranks for categories; empty without categories
+    ranked: Array  # the bins with one tree's ranks for categories; empty without categories
     search: Search
-    ridge: Ridge
+    fit: NodeFit
     walk: Walk
 
     @classmethod
@@ -48,10 +53,11 @@ class Growth(NamedTuple):
         return cls(
             np.zeros((2, rows + 2 * LANES), np.uint32),
             np.zeros((2, rows + LANES)),
+            np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
-            np.empty(training.codes.shape if seeds.level_offsets.size else (0, 0), np.uint16),
-            Search.for_rules(training.codes.shape[1], rules),
-            Ridge.for_features(training.linear.shape[1]),
+            np.empty(training.X_binned.shape if seeds.level_offsets.size else (0, 0), np.uint16),
+            Search.for_rules(training.X_binned.shape[1], rules),
+            NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES),
         )
 
@@ -67,23 +73,23 @@ class Grown(NamedTuple):
 
 
 @inline
-def _partition(codes: Array, node: Node, split: Split, entries: Array, y: Array) -> int:
+def _partition(X_binned: Array, node: Node, split: Split, entries: Array, y: Array) -> int:
     """Copy the node's rows, left ones first and each side in order. Return the split, packed."""
     rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
     left, right = 0, split.rows_left
-    below, above, lowest = 0, MAX_CODE, MAX_CODE
+    below, above, lowest = 0, MAX_BIN, MAX_BIN
     for position in range(rows):
-        prefetch_codes(codes, node.entries, position, split.column, split.column)
+        prefetch_bins(X_binned, node.entries, position, split.column, split.column)
         entry = node.entries[position]
-        code = int64(codes[entry & ROW_MASK, column])
-        wrapped = (code - wrap) & 0xFFFF
+        bin = int64(X_binned[entry & ROW_MASK, column])
+        wrapped = (bin - wrap) & 0xFFFF
         goes_right = (split.limit - wrap - wrapped) >> 63  # all ones, or none
         place = np.uint64(left + ((right - left) & goes_right))
         entries[place], y[place] = entry, node.y[position]
         left, right = left + 1 + goes_right, right - goes_right
         below = max(below, wrapped & ~goes_right)
         above = min(above, (wrapped | ~goes_right) & 0xFFFF)
-        lowest = min(lowest, code)
+        lowest = min(lowest, bin)
 
     threshold = (below + above) // 2 + wrap if split.limit != MISSING else MISSING
     if lowest != MISSING:
@@ -92,23 +98,12 @@ def _partition(codes: Array, node: Node, split: Split, entries: Array, y: Array)
 
 
 @inline
-def _rank_levels(codes: Array, seeds: Seeds, tree: int, entries: Array, ranked: Array) -> None:
+def _rank_levels(X_binned: Array, seeds: Seeds, tree: int, entries: Array, ranked: Array) -> None:
     for entry in entries:
         row = entry & ROW_MASK
-        for column in range(codes.shape[1]):
-            code, offset = codes[row, column], seeds.level_offsets[column]
-            ranked[row, column] = seeds.level_ranks[tree, offset + code] if offset >= 0 else code
-
-
-@inline
-def _relabel(training: Training, rules: Rules, entries: Array, y: Array, ridge: Ridge) -> Node:
-    mean_treatment = 0.0
-    if rules.labels == RESIDUALS and len(entries) >= max(40, 4 * training.linear.shape[1]):
-        target = training.targets.reshape(training.targets.size)
-        label_residuals(training.linear, target, training.weights, entries, ridge, y)
-    elif rules.labels == EFFECTS:
-        mean_treatment = label_effects(training, entries, y)
-    return Node(entries, y, mean_treatment)
+        for column in range(X_binned.shape[1]):
+            bin, offset = X_binned[row, column], seeds.level_offsets[column]
+            ranked[row, column] = seeds.level_ranks[tree, offset + bin] if offset >= 0 else bin
 
 
 @kernel
@@ -121,23 +116,25 @@ def grow(
     scratch: Growth,
     grown: Grown,
 ) -> None:
-    entries, y, stack, ranked, search, ridge, walk = scratch
-    codes = ranked if ranked.size else training.codes
-    seen = Training(codes, training.targets, training.weights, training.linear)
-    fewest = max(
-        rules.min_samples_split, (4 if rules.labels == EFFECTS else 2) * rules.min_samples_leaf
-    )
+    entries, y, by_row, stack, ranked, search, fit, walk = scratch
+    X_binned = ranked if ranked.size else training.X_binned
+    # What the split search sees.
+    labels = by_row if by_row.size else training.targets
+    seen = Training(X_binned, labels, training.weights, training.equation)
+    fewest = max(rules.min_samples_split, (4 if rules.balanced else 2) * rules.min_samples_leaf)
 
     for tree in range(len(seeds.keys)):
         offset = grown.offsets[tree]
         splits, starts = grown.splits[offset:], grown.starts[offset:]
-        end = draw(sampling, seeds.keys[tree], CHOOSING, grown.members[:0], len(codes), entries[0])
+        end = draw(
+            sampling, seeds.keys[tree], SPLITTING, grown.members[:0], len(X_binned), entries[0]
+        )
         root_mass = 0.0
         for position in range(end):
             y[0, position] = training.targets[entries[0, position] & ROW_MASK, 0]
             root_mass += mass(training.weights, entries[0, position])
         if ranked.size:
-            _rank_levels(training.codes, seeds, tree, entries[0, :end], ranked)
+            _rank_levels(training.X_binned, seeds, tree, entries[0, :end], ranked)
 
         begin = depth = nodes = leaves = waiting = 0
         key, member = int64(seeds.keys[tree, ROOT_KEY]), starts[0]
@@ -146,14 +143,14 @@ def grow(
                 return
             half = depth & 1
             if end - begin >= fewest and depth < rules.max_depth:
-                node = _relabel(
-                    training, rules, entries[half][begin:end], y[half][begin:end], ridge
-                )
+                node = Node(entries[half][begin:end], y[half][begin:end])
+                if rules.labels == INFLUENCES and end - begin >= training.equation.min_rows:
+                    relabel(training, node.entries, fit, node.y, by_row)
                 keys = mix(key, convert(lane_numbers(), np.uint32))
                 split = find_split(seen, rules, node, keys, search)
                 if split.column >= 0:
                     others = entries[1 - half][begin:], y[1 - half][begin:]
-                    splits[nodes] = _partition(codes, node, split, *others)
+                    splits[nodes] = _partition(X_binned, node, split, *others)
                     grown.gains[tree, split.column] += split.gain / root_mass
                     depth += 1
                     right = stack[waiting]
@@ -164,7 +161,7 @@ def grow(
                     continue
 
             leaves += 1
-            if not sampling.choosers:
+            if not sampling.n_splitting:
                 for entry in entries[half][begin:end]:
                     for _ in range(entry >> ROW_BITS):
                         grown.members[member] = entry & ROW_MASK
@@ -178,8 +175,8 @@ def grow(
             splits[right[3]] |= np.uint64((leaves - right[4]) << LEFT_LEAVES_SHIFT)
 
         splits[nodes] = 0
-        if sampling.choosers:
+        if sampling.n_splitting:
             splits = splits[:leaves]
-            fill_tree(splits, seeds, sampling, tree, training.codes, walk, starts, grown.members)
+            fill_tree(splits, seeds, sampling, tree, training.X_binned, walk, starts, grown.members)
             leaves = prune(splits, starts, walk.reached, walk.entries)
         grown.offsets[tree + 1] = offset + leaves

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import Columns, Group, codes_at, stage_strip
+from gpuforest.backends.cpu.columns import Columns, Group, bins_at, stage_strip
 from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms, allowed, imbalance, real
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
@@ -35,24 +35,24 @@ _PAIRS = 2 * LANES
 class Histogram(NamedTuple):
     cells: Array  # all 0 between uses
     totals: Array  # [plane, half, lane]: the sums over all buckets
-    running: Array  # [plane, lane]: the labels so far, for the planes after the first
+    running: Array  # [plane, half, lane]: the sums so far, for the planes after the first
 
     @classmethod
     def for_channels(cls, channels: int, dtype: type) -> "Histogram":
         planes = channels + 1
-        sizes = (planes * (MAX_BUCKETS + 1) * _PAIRS,), (planes, 2, LANES), (planes, LANES)
+        sizes = (planes * (MAX_BUCKETS + 1) * _PAIRS,), (planes, 2, LANES), (planes, 2, LANES)
         return cls(*(aligned_zeros(size, dtype) for size in sizes))
 
 
 @inline
 def zoom_of(rows: int, group: Group) -> Vector:
-    """Buckets for each code."""
+    """Buckets for each bin."""
     return minimum(min(rows, MAX_BUCKETS) / convert(group.spans, np.float32), 1.0)
 
 
 @inline
-def last_code(rows: int, group: Group, column: int, bucket: int) -> int:
-    """The largest code of a lane that falls in the buckets up to `bucket`."""
+def last_bin(rows: int, group: Group, column: int, bucket: int) -> int:
+    """The largest bin of a lane that falls in the buckets up to `bucket`."""
     if bucket == 0:
         return MISSING
     zoom = lane(zoom_of(rows, group), column)
@@ -64,14 +64,14 @@ def last_code(rows: int, group: Group, column: int, bucket: int) -> int:
 
 @inline
 def find_slots(
-    codes: Array, entries: Array, start: int, group: Group, columns: Columns, slots: Array
+    X_binned: Array, entries: Array, start: int, group: Group, columns: Columns, slots: Array
 ) -> None:
     """For each row of a strip and each lane, the word within a plane that it adds to."""
-    stage_strip(codes, entries, start, group, columns)
+    stage_strip(X_binned, entries, start, group, columns)
     zoom = select(lane_numbers() < group.size, zoom_of(len(entries), group), 0.0)
     lanes = convert(lane_numbers(), np.uint16)
     for index in range(min(STRIP_ROWS, len(entries) - start)):
-        row = codes_at(codes, entries, start + index, group, columns)
+        row = bins_at(X_binned, entries, start + index, group, columns)
         above = convert(convert(row - group.lows, np.int32), np.float32)
         buckets = convert(convert(above * zoom, np.int32), np.uint16)
         store(
@@ -124,30 +124,35 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             lows, highs = lows + low, highs + high
         store(totals, plane * _PAIRS, lows)
         store(totals, plane * _PAIRS + LANES, highs)
-        if plane < terms.planes:
+        if plane < (1 if terms.balanced else terms.planes):
             all_tallies += lows
     all_rows, all_labels = all_tallies & ((1 << shift) - 1), load(totals, LANES)
-    all_treated, all_weights = zeros, all_tallies >> shift
+    all_marked, all_weights = zeros, all_tallies >> shift
     if terms.side:
-        all_treated = load(totals, terms.planes * _PAIRS)
+        all_marked = load(totals, terms.planes * _PAIRS)
         all_weights = load(totals, terms.planes * _PAIRS + LANES)
 
     scores, cuts, rows_left = splat(np.float32, 0.0), splat(np.int32, 0), zeros
     for first in range(0 if missing else 1, 2):
-        tallies = labels = weights = treated = zeros
+        tallies = labels = weights = marked = zeros
         for plane in range(1, terms.planes):
-            store(running, plane * LANES, zeros)
+            store(running, plane * _PAIRS, zeros)
+            store(running, plane * _PAIRS + LANES, zeros)
         for bucket in range(first, buckets - 1):
             cell = bucket * _PAIRS
             low, high = load_pairs(cells, cell)
             tallies, labels = tallies + low, labels + high
             for plane in range(1, terms.planes):
                 low, high = load_pairs(cells, plane * stride + cell)
-                tallies += low
-                store(running, plane * LANES, load(running, plane * LANES) + high)
+                lows, highs = plane * _PAIRS, plane * _PAIRS + LANES
+                if terms.balanced:
+                    store(running, lows, load(running, lows) + low)
+                else:
+                    tallies += low
+                store(running, highs, load(running, highs) + high)
             if terms.side:
                 low, high = load_pairs(cells, side + cell)
-                treated, weights = treated + low, weights + high
+                marked, weights = marked + low, weights + high
             else:
                 weights = tallies >> shift
 
@@ -155,10 +160,12 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             score = imbalance(labels, all_labels, left, right)
             for plane in range(1, terms.planes):
                 both = load(totals, plane * _PAIRS + LANES)
-                score += imbalance(load(running, plane * LANES), both, left, right)
+                score += imbalance(load(running, plane * _PAIRS + LANES), both, left, right)
             score /= left * right
             rows = tallies & ((1 << shift) - 1)
-            better = (score > scores) & allowed(terms, rows, all_rows, treated, all_treated)
+            better = (score > scores) & allowed(terms, rows, all_rows, marked, all_marked)
+            for lows in range(_PAIRS, terms.planes * terms.balanced * _PAIRS, _PAIRS):
+                better &= allowed(terms, rows, all_rows, load(running, lows), load(totals, lows))
             scores, rows_left = select(better, score, scores), select(better, rows, rows_left)
             cuts = select(better, bucket + first * MISSING_RIGHT, cuts)
 

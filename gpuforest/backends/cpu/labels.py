@@ -2,8 +2,11 @@
 
 A word is an int64 with two int32 halves, so that one addition does the work of three:
 
-    channel planes:  | label | draws: 20, rows: 12 |     the tally is in one plane per row
-    the side plane:  | weight | treated rows |           only with case weights or EFFECTS
+    the first channel:  | label | draws: 20, rows: 12 |    for classes, the row's own channel
+    a further channel:  | label | marked rows |
+    the side plane:     | weight | rows marked in the first channel |
+
+The side plane exists only with case weights or marks.
 """
 
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from gpuforest.backends.cpu.lanes import (
     lane_numbers,
     largest,
     load,
+    lowest_bits,
     maximum,
     minimum,
     rint,
@@ -30,6 +34,7 @@ from gpuforest.backends.cpu.lanes import (
 from gpuforest.backends.cpu.sampling import ROW_MASK
 from gpuforest.backends.layout import (
     LABEL_SCALE,
+    LEAST_REACH,
     ROW_BITS,
     WEIGHT_SCALE,
     Array,
@@ -40,7 +45,7 @@ from gpuforest.backends.layout import (
 
 TALLY_BITS = 12
 STRIP_ROWS = 256  # rows whose words and buckets are staged together, within the L1 cache
-CLASSES, RESIDUALS, EFFECTS = int(Labels.CLASSES), int(Labels.RESIDUALS), int(Labels.EFFECTS)
+CLASSES, INFLUENCES = int(Labels.CLASSES), int(Labels.INFLUENCES)
 
 
 class Node(NamedTuple):
@@ -48,7 +53,6 @@ class Node(NamedTuple):
 
     entries: Array
     y: Array  # channel 0, or the class; further channels are read from the targets
-    mean_treatment: float
 
 
 class Scales(NamedTuple):
@@ -80,7 +84,7 @@ class Words(NamedTuple):
 
 @inline
 def has_side_plane(training: Training, rules: Rules) -> bool:
-    return training.weights.size > 0 or rules.labels == EFFECTS
+    return training.weights.size > 0 or rules.balanced
 
 
 @inline
@@ -121,7 +125,7 @@ def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scale
             low, high = smallest(lows), largest(highs)
             words.centres[channel] = centre = low / 2 + high / 2
             reach = max(reach, high - centre, centre - low)
-    if not reach > 1e-290:
+    if not reach > LEAST_REACH:
         return Scales(0, 0.0, 0.0)
 
     heaviest = splat(np.float64, 0.0)
@@ -133,6 +137,11 @@ def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scale
             planes, LABEL_SCALE / (reach * WEIGHT_SCALE), WEIGHT_SCALE / largest(heaviest)
         )
     return Scales(planes, LABEL_SCALE / (reach * largest(heaviest)), 1.0)
+
+
+@inline
+def _marks(rules: Rules, y: Vector) -> Vector:
+    return lowest_bits(y) & rules.balanced
 
 
 @inline
@@ -152,18 +161,15 @@ def quantise(
         tallies = ((entries >> ROW_BITS) << TALLY_BITS) | 1
         if has_side_plane(training, rules):
             weights = maximum(rint(weights * scales.weight), 1.0)
-            treated = splat(np.uint32, 0)
-            if rules.labels == EFFECTS:
-                treated = select(_target(training, entries, 1) > node.mean_treatment, 1, treated)
-            store(words.side, offset, _word(weights, treated))
+            store(words.side, offset, _word(weights, _marks(rules, load(node.y, start + offset))))
         if rules.labels == CLASSES:
             store(words.channels, offset, _word(weights, tallies))
             continue
         for channel in range(scales.planes):
             y = _channel(training, node, start + offset, channel)
             labels = rint(weights * ((y - words.centres[channel]) * scales.label))
-            store(words.channels, channel * STRIP_ROWS + offset, _word(labels, tallies))
-            tallies = splat(np.uint32, 0)
+            counts = _marks(rules, y) if channel else tallies
+            store(words.channels, channel * STRIP_ROWS + offset, _word(labels, counts))
     if rules.labels == CLASSES:
         for offset in range(size):
             words.planes[offset] = words.class_planes[np.uint32(node.y[start + offset])]

@@ -194,6 +194,13 @@ def bits(out: _Emitter, mask: Any) -> Any:
     return out.builder.zext(out.builder.bitcast(mask, ir.IntType(mask.type.count)), out.returns)
 
 
+@_primitive(lambda lanes: lanes.of(types.uint32))
+def lowest_bits(out: _Emitter, lanes: Any) -> Any:
+    """The lower 32 bits of each float64."""
+    words = out.builder.bitcast(lanes, ir.VectorType(ir.IntType(64), lanes.type.count))
+    return out.builder.trunc(words, out.returns)
+
+
 @_primitive(lambda word: word)
 def count_ones(out: _Emitter, word: Any) -> Any:
     return out.builder.ctpop(word)

@@ -25,15 +25,15 @@ def fill_tree(
     seeds: Seeds,
     sampling: Sampling,
     tree: int,
-    codes: Array,
+    X_binned: Array,
     walk: Walk,
     starts: Array,
     members: Array,
 ) -> None:
     """Sort one tree's filling rows by leaf, by counting. `starts[0]` is given."""
     entries, reached = walk.entries, walk.reached
-    count = draw(sampling, seeds.keys[tree], FILLING, members[:0], len(codes), entries)
-    descend(splits, seeds, tree, codes, walk, count)
+    count = draw(sampling, seeds.keys[tree], FILLING, members[:0], len(X_binned), entries)
+    descend(splits, seeds, tree, X_binned, walk, count)
     cursors = starts[1:]
     for leaf in range(splits.size):
         cursors[leaf] = 0
@@ -53,7 +53,7 @@ def fill(
     trees: Trees,
     seeds: Seeds,
     sampling: Sampling,
-    codes: Array,
+    X_binned: Array,
     walk: Walk,
     starts: Array,
     members: Array,
@@ -61,7 +61,7 @@ def fill(
     for tree in range(len(seeds.keys)):
         first = trees.offsets[tree]
         splits = trees.splits[first : trees.offsets[tree + 1]]
-        fill_tree(splits, seeds, sampling, tree, codes, walk, starts[first:], members)
+        fill_tree(splits, seeds, sampling, tree, X_binned, walk, starts[first:], members)
 
 
 @inline

@@ -30,7 +30,7 @@ from gpuforest.backends.layout import (
 
 _BLOCK = 256
 # _TEST and _UPPER are the halves of a split.
-_SLOT, _NODE, _LEAF, _COUNT, _TEST, _UPPER, _CODE, _QUANTITIES = range(8)
+_SLOT, _NODE, _LEAF, _COUNT, _TEST, _UPPER, _BIN, _QUANTITIES = range(8)
 
 
 class Walk(NamedTuple):
@@ -39,7 +39,7 @@ class Walk(NamedTuple):
     entries: Array  # the rows
     reached: Array  # their leaves, numbered within the tree
     walkers: Array  # of a block, those on their way: [one of the quantities below, walker]
-    starts: Array  # where each walker's row starts in the codes
+    starts: Array  # where each walker's row starts in the bins
 
     @classmethod
     def for_rows(cls, rows: int) -> "Walk":
@@ -50,7 +50,7 @@ class Walk(NamedTuple):
 
 @inline
 def _step(walkers: Array, active: int) -> int:
-    """Move each walker by the split and code that it has read. Count those still on their way."""
+    """Move each walker by the split and bin that it has read. Count those still on their way."""
     walking = 0
     for first in range(0, active, LANES):
         count, test = load(walkers[_COUNT], first), load(walkers[_TEST], first)
@@ -59,7 +59,7 @@ def _step(walkers: Array, active: int) -> int:
             upper >> (LEFT_LEAVES_SHIFT - 32),
             (count > 1) & (lane_numbers() < active - first),
         )
-        wrapped = (load(walkers[_CODE], first) - (upper & 1)) & 0xFFFF
+        wrapped = (load(walkers[_BIN], first) - (upper & 1)) & 0xFFFF
         right = moving & (wrapped > (test & 0xFFFF))
         node, leaf = load(walkers[_NODE], first), load(walkers[_LEAF], first)
         count = select(right, count - left, select(moving, left, 1))
@@ -71,14 +71,16 @@ def _step(walkers: Array, active: int) -> int:
 
 
 @kernel
-def descend(splits: Array, seeds: Seeds, tree: int, codes: Array, walk: Walk, count: int) -> None:
+def descend(
+    splits: Array, seeds: Seeds, tree: int, X_binned: Array, walk: Walk, count: int
+) -> None:
     """Fill `walk.reached` for the first `count` entries, given one tree's splits.
 
     A block of rows moves one level at a time. Nothing branches on the data, so the cache misses of
     many rows overlap. Rows that have arrived stay put until they are half of the block.
     """
     entries, reached, walkers, starts = walk
-    flat, categorical = codes.reshape(codes.size), seeds.level_offsets.size > 0
+    flat, categorical = X_binned.reshape(X_binned.size), seeds.level_offsets.size > 0
     for first in range(0, count, _BLOCK):
         active = min(_BLOCK, count - first)
         for index in range(0, active, LANES):
@@ -87,16 +89,16 @@ def descend(splits: Array, seeds: Seeds, tree: int, codes: Array, walk: Walk, co
             store(walkers[_LEAF], index, splat(np.uint32, 0))
             store(walkers[_COUNT], index, splat(np.uint32, splits.size))
             rows = convert(load(entries, first + index) & ROW_MASK, np.int64)
-            store(starts, index, rows * codes.shape[1])
+            store(starts, index, rows * X_binned.shape[1])
         while active:
             for index in range(active):
                 split = int64(splits[walkers[_NODE, index]])
                 column = (split >> COLUMN_SHIFT) & 0xFFFF
-                code = flat[np.uint64(starts[index] + column)]
+                bin = flat[np.uint64(starts[index] + column)]
                 if categorical and seeds.level_offsets[column] >= 0:
-                    code = seeds.level_ranks[tree, seeds.level_offsets[column] + code]
+                    bin = seeds.level_ranks[tree, seeds.level_offsets[column] + bin]
                 walkers[_TEST, index], walkers[_UPPER, index] = split, split >> 32
-                walkers[_CODE, index] = code
+                walkers[_BIN, index] = bin
             if 2 * _step(walkers, active) > active:
                 continue
             kept = np.uint64(0)
@@ -112,17 +114,23 @@ def descend(splits: Array, seeds: Seeds, tree: int, codes: Array, walk: Walk, co
 
 @inline
 def _route_queries(
-    trees: Trees, seeds: Seeds, sampling: Sampling, tree: int, codes: Array, rows: Array, walk: Walk
+    trees: Trees,
+    seeds: Seeds,
+    sampling: Sampling,
+    tree: int,
+    X_binned: Array,
+    rows: Array,
+    walk: Walk,
 ) -> int:
     """Send down a tree the queries for which it counts, and return their number."""
-    count = len(codes)
+    count = len(X_binned)
     if rows.size:
         count = draw(sampling, seeds.keys[tree], OUT_OF_BAG, rows, count, walk.entries)
     else:
         for query in range(count):
             walk.entries[query] = query
     splits = trees.splits[trees.offsets[tree] : trees.offsets[tree + 1]]
-    descend(splits, seeds, tree, codes, walk, count)
+    descend(splits, seeds, tree, X_binned, walk, count)
     return count
 
 
@@ -131,13 +139,13 @@ def find_leaves(
     trees: Trees,
     seeds: Seeds,
     sampling: Sampling,
-    codes: Array,
+    X_binned: Array,
     rows: Array,
     walk: Walk,
     found: Array,
 ) -> None:
     for tree in range(len(seeds.keys)):
-        for slot in range(_route_queries(trees, seeds, sampling, tree, codes, rows, walk)):
+        for slot in range(_route_queries(trees, seeds, sampling, tree, X_binned, rows, walk)):
             found[walk.entries[slot], tree] = trees.offsets[tree] + walk.reached[slot]
 
 
@@ -146,7 +154,7 @@ def sum_leaf_values(
     trees: Trees,
     seeds: Seeds,
     sampling: Sampling,
-    codes: Array,
+    X_binned: Array,
     rows: Array,
     values: Array,
     walk: Walk,
@@ -155,7 +163,7 @@ def sum_leaf_values(
 ) -> None:
     width = values.shape[1]
     for tree in range(len(seeds.keys)):
-        count = _route_queries(trees, seeds, sampling, tree, codes, rows, walk)
+        count = _route_queries(trees, seeds, sampling, tree, X_binned, rows, walk)
         of_tree = values[trees.offsets[tree] :]
         for slot in range(count):
             query, leaf = walk.entries[slot], walk.reached[slot]

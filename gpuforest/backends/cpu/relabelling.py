@@ -1,47 +1,49 @@
-"""Labels that are fitted afresh in each node: ridge residuals and causal pseudo-outcomes.
-
-Each function takes a node's entries (see `sampling`) and overwrites its y.
-"""
+"""Labels from a `NodeEquation`, which is solved afresh in each node. See `Backend.grow`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.cholesky import Cholesky, factorise, substitute
 from gpuforest.backends.cpu.columns import AHEAD
-from gpuforest.backends.cpu.gram import (
-    Gram,
-    add_rows,
-    centred_dot,
-    prefetch_row,
-    take_sums,
-)
-from gpuforest.backends.cpu.jit import inline, kernel
+from gpuforest.backends.cpu.gram import Gram, add_rows, centred_dot, prefetch_row, take_sums
+from gpuforest.backends.cpu.jit import aligned_zeros, inline, kernel
 from gpuforest.backends.cpu.lanes import HALF, load_half, store, zeros_like
 from gpuforest.backends.cpu.sampling import ROW_MASK
-from gpuforest.backends.layout import ROW_BITS, TILE_ROWS, Array, Training
+from gpuforest.backends.layout import (
+    NODE_RIDGE,
+    ROW_BITS,
+    SINGULAR,
+    THINNED_ROWS,
+    THINNED_ROWS_PER_COLUMN,
+    TILE_ROWS,
+    Array,
+    NodeEquation,
+    Training,
+)
 
-# A large node fits its line to every fourth row. What that leaves of the trend gains a split less
-# than noise does.
-_MAX_STEP = 4
-_FITTED_ROWS = 512
+_LISTED_ROWS = 512  # rows that go to `add_rows` in one call
+# The rows of `NodeFit.forms`. Each has one number for each of the equation's columns.
+_MEANS, _COEFFICIENTS, _DIRECTIONS = range(3)
 
 
-class Ridge(NamedTuple):
-    """Scratch for a node's fit. The system is solved in every lane alike."""
+class NodeFit(NamedTuple):
+    """Scratch for one thread."""
 
     gram: Gram
-    sums: Array
-    cholesky: Cholesky
-    line: Array  # the features' means, then their slopes
+    sums: Array  # of weight × v v', for v = (1, columns, target) less the node's first row
+    system: Array  # [instrument, regressors | target | the identity, if directions are wanted]
+    inverse_pivots: Array
+    forms: Array
 
     @classmethod
-    def for_features(cls, features: int) -> "Ridge":
+    def for_equation(cls, equation: NodeEquation) -> "NodeFit":
+        width, regressors = equation.columns.shape[1], len(equation.instruments)
         return cls(
-            Gram.for_rows(_FITTED_ROWS, features),
-            np.zeros((features + 2 + HALF, features + 2)),
-            Cholesky.for_size(features),
-            np.zeros((2, features + HALF)),
+            Gram.for_rows(_LISTED_ROWS, width),
+            np.zeros((width + 2 + HALF, width + 2)),
+            aligned_zeros((regressors, (2 * regressors // HALF + 2) * HALF), np.float64),
+            np.zeros(regressors),
+            np.zeros((_DIRECTIONS + equation.reported, width + HALF)),
         )
 
 
@@ -51,74 +53,115 @@ def mass(weights: Array, entry: int) -> float:
     return draws * weights[entry & ROW_MASK] if weights.size else draws
 
 
-@kernel
-def label_residuals(
-    linear: Array, target: Array, weights: Array, entries: Array, ridge: Ridge, y: Array
-) -> None:
-    gram, sums, (factors, side, _), line = ridge
-    rows, features = len(entries), linear.shape[1]
-    first = entries[0] & ROW_MASK
-    for j in range(features):
-        gram.origin[j] = linear[first, j]
-    gram.origin[features] = target[first]
+@inline
+def _sum_moments(training: Training, target: Array, entries: Array, fit: NodeFit) -> None:
+    columns, gram, rows = training.equation.columns, fit.gram, len(entries)
+    width, first = columns.shape[1], entries[0] & ROW_MASK
+    for j in range(width):
+        gram.origin[j] = columns[first, j]
+    gram.origin[width] = target[first]
 
-    step = min(_MAX_STEP, max(1, rows // max(_FITTED_ROWS // 2, 12 * features)))
-    for start in range(0, rows, step * _FITTED_ROWS):
+    enough = max(THINNED_ROWS, THINNED_ROWS_PER_COLUMN * width)
+    stride = min(training.equation.max_stride, max(1, rows // enough))
+    for start in range(0, rows, stride * _LISTED_ROWS):
         count = 0
-        for position in range(start, min(rows, start + step * _FITTED_ROWS), step):
+        for position in range(start, min(rows, start + stride * _LISTED_ROWS), stride):
             gram.rows[count] = entries[position] & ROW_MASK
-            gram.weights[count] = mass(weights, entries[position])
+            gram.weights[count] = mass(training.weights, entries[position])
             count += 1
-        add_rows(gram, count, linear, target)
-    take_sums(gram, features + 2, sums, 0)
+        add_rows(gram, count, columns, target)
+    take_sums(gram, width + 2, fit.sums, 0)
 
-    inflation, scale = 1.003 + 0.5 * features / rows, 1.0 / sums[0, 0]
-    zeros = zeros_like(load_half(side, 0))
-    for i in range(features):
-        mean = sums[0, i + 1] * scale
-        line[0, i] = gram.origin[i] + mean
-        for j in range(i):
-            store(factors[i], j * HALF, zeros + (sums[i + 1, j + 1] - mean * sums[0, j + 1]))
-        # The floors outweigh rounding, and give a constant feature the slope 0.
-        square = sums[i + 1, i + 1]
-        penalised = max((square - mean * sums[0, i + 1]) * inflation, 1e-9 * square, 1e-200)
-        store(factors[i], i * HALF, zeros + penalised)
-    solvable = factorise(factors, features, side)
-    for i in range(features):
-        with_y = sums[i + 1, features + 1] - sums[0, i + 1] * scale * sums[0, features + 1]
-        store(side, i * HALF, zeros + with_y)
-    substitute(factors, features, side)
-    for i in range(features):
-        line[1, i] = side[i, 0] if solvable else 0.0
 
+@inline
+def _eliminate(equation: NodeEquation, rows: int, fit: NodeFit) -> None:
+    """Gauss-Jordan elimination on the centred system. Each row is left times its pivot."""
+    _, sums, system, inverse_pivots, _ = fit
+    count, stride, scale = len(equation.instruments), system.shape[1], 1.0 / sums[0, 0]
+    width = 2 * count + 1 if equation.reported else count + 1
+    for i in range(count):
+        z = 1 + equation.instruments[i]
+        mean = sums[0, z] * scale
+        for j in range(0, count, HALF):
+            centred = load_half(sums[z], 1 + j) - load_half(sums, 1 + j) * mean
+            store(system, i * stride + j, centred)
+        for j in range(count, width, HALF):
+            store(system, i * stride + j, zeros_like(load_half(system, 0)))
+        system[i, count] = sums[z, -1] - mean * sums[0, -1]
+        if equation.reported:
+            system[i, count + 1 + i] = 1.0
+        if i >= equation.reported:
+            system[i, i] *= 1 + NODE_RIDGE + 0.5 * count / rows
+
+    for p in range(count):
+        pivot, z = system[p, p], 1 + equation.instruments[p]
+        solvable = pivot * pivot > SINGULAR**2 * sums[z, z] * sums[1 + p, 1 + p]
+        inverse_pivots[p] = inverse = 1.0 / pivot if solvable else 0.0
+        for i in range(count):
+            factor = system[i, p] * inverse if i != p else 0.0
+            for j in range((p + 1) // HALF * HALF, width, HALF):
+                swept = (
+                    load_half(system, i * stride + j) - load_half(system, p * stride + j) * factor
+                )
+                store(system, i * stride + j, swept)
+
+
+@inline
+def _read_forms(equation: NodeEquation, fit: NodeFit) -> None:
+    gram, sums, system, inverse_pivots, forms = fit
+    count, squares = len(equation.instruments), 0.0
+    for j in range(equation.columns.shape[1]):
+        forms[_MEANS, j] = gram.origin[j] + sums[0, 1 + j] / sums[0, 0]
+    for j in range(count):
+        forms[_COEFFICIENTS, j] = system[j, count] * inverse_pivots[j]
+        for channel in range(equation.reported):
+            squares += (system[channel, count + 1 + j] * inverse_pivots[channel]) ** 2
+    scale = 1.0 / np.sqrt(squares) if squares > 0 else 0.0
+    for channel in range(equation.reported):
+        for j in range(count):
+            entry = system[channel, count + 1 + j] * inverse_pivots[channel]
+            forms[_DIRECTIONS + channel, equation.instruments[j]] = entry * scale
+
+
+@inline
+def _apply(columns: Array, row: int, forms: Array, form: int) -> float:
+    """A form's product with the centred row. With one column, vectors would only cost time."""
+    if columns.shape[1] == 1:
+        return (columns[row, 0] - forms[_MEANS, 0]) * forms[form, 0]
+    return centred_dot(columns, row, forms, form * forms.shape[1])
+
+
+@inline
+def _influence(
+    equation: NodeEquation, row: int, residual: float, forms: Array, channel: int
+) -> float:
+    """The row's label in one channel, with its mark in the lowest bit."""
+    z = np.uint32(equation.instruments[channel])
+    label = residual * _apply(equation.columns, row, forms, _DIRECTIONS + channel)
+    marked = np.int64(equation.columns[row, z] > forms[_MEANS, z])
+    return np.int64(np.float64(label).view(np.int64) & -2 | marked).view(np.float64)
+
+
+@kernel
+def relabel(training: Training, entries: Array, fit: NodeFit, y: Array, by_row: Array) -> None:
+    """Write the first channel to `y`, by position, and any further ones to `by_row`."""
+    equation, rows, forms = training.equation, len(entries), fit.forms
+    target = training.targets.reshape(training.targets.size)
+    _sum_moments(training, target, entries, fit)
+    _eliminate(equation, rows, fit)
+    _read_forms(equation, fit)
+
+    origin, mean = fit.gram.origin[equation.columns.shape[1]], fit.sums[0, -1] / fit.sums[0, 0]
     for position in range(rows):
         if rows > TILE_ROWS:
             ahead = entries[np.uint64(min(position + AHEAD, rows - 1))]
-            prefetch_row(linear, target, ahead & ROW_MASK)
+            prefetch_row(equation.columns, target, ahead & ROW_MASK)
         row = entries[position] & ROW_MASK
-        trend = centred_dot(linear, row, line, line.shape[1])
-        y[position] = (target[row] - gram.origin[features]) - trend
-
-
-@kernel
-def label_effects(training: Training, entries: Array, y: Array) -> float:
-    """Returns the node's mean treatment."""
-    targets = training.targets
-    outcome_0, treatment_0 = targets[entries[0] & ROW_MASK, 0], targets[entries[0] & ROW_MASK, 1]
-    total = outcomes = treatments = squares = products = 0.0
-    for entry in entries:
-        weight, row = mass(training.weights, entry), entry & ROW_MASK
-        outcome, treatment = targets[row, 0] - outcome_0, targets[row, 1] - treatment_0
-        total += weight
-        outcomes += weight * outcome
-        treatments += weight * treatment
-        squares += weight * treatment * treatment
-        products += weight * treatment * outcome
-    mean_outcome, mean_treatment = outcome_0 + outcomes / total, treatment_0 + treatments / total
-    spread = squares - treatments * treatments / total
-    effect = (products - treatments * outcomes / total) / spread if spread > 0 else 0.0
-    for position in range(len(entries)):
-        row = entries[position] & ROW_MASK
-        treatment = targets[row, 1] - mean_treatment
-        y[position] = treatment * (targets[row, 0] - mean_outcome - effect * treatment)
-    return mean_treatment
+        residual = (
+            (target[row] - origin) - mean - _apply(equation.columns, row, forms, _COEFFICIENTS)
+        )
+        y[position] = (
+            _influence(equation, row, residual, forms, 0) if equation.reported else residual
+        )
+        for channel in range(1, equation.reported):
+            by_row[row, channel] = _influence(equation, row, residual, forms, channel)

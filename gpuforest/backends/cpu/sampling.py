@@ -22,7 +22,7 @@ from gpuforest.backends.layout import BAG_KEY, ROW_BITS, SAMPLE_KEY, Array, Samp
 ROW_MASK = 2**ROW_BITS - 1
 
 # The roles of a row in a tree.
-CHOOSING, FILLING, OUT_OF_BAG = np.int64(0), np.int64(1), np.int64(2)
+SPLITTING, FILLING, OUT_OF_BAG = np.int64(0), np.int64(1), np.int64(2)
 
 
 @inline
@@ -72,28 +72,28 @@ def draw(
     written = 0
     for first in range(0, count, LANES):
         positions = lane_numbers() + first
-        units = load_guarded(rows, first) if rows.size else positions
-        if sampling.units.size:
-            store(entries, written, convert(units, np.uint32))
+        clusters = load_guarded(rows, first) if rows.size else positions
+        if sampling.clusters.size:
+            store(entries, written, convert(clusters, np.uint32))
             for index in range(written, written + min(LANES, count - first)):
-                entries[index] = sampling.units[entries[index]]
+                entries[index] = sampling.clusters[entries[index]]
             places = load_guarded(entries, written)
         else:
-            places = convert(units, np.uint32)
+            places = convert(clusters, np.uint32)
 
-        size, in_bag = sampling.n_units, places < sampling.n_units
-        if sampling.bag:
+        size, in_bag = sampling.n_clusters, places < sampling.n_clusters
+        if sampling.bag_size:
             places = shuffle(int64(keys[BAG_KEY]), places, size)
-            size, in_bag = sampling.bag, in_bag & (places < sampling.bag)
+            size, in_bag = sampling.bag_size, in_bag & (places < sampling.bag_size)
         places = shuffle(int64(keys[SAMPLE_KEY]), places, size)
         draws = splat(np.uint32, 0)
         for limit in sampling.limits:
             draws = select(in_bag & (places < limit), draws + 1, draws)
 
         wanted = draws == 0 if role == OUT_OF_BAG else draws > 0
-        if sampling.choosers and role != OUT_OF_BAG:
-            choosing = places < sampling.choosers
-            wanted &= choosing if role == CHOOSING else choosing ^ True
+        if sampling.n_splitting and role != OUT_OF_BAG:
+            choosing = places < sampling.n_splitting
+            wanted &= choosing if role == SPLITTING else choosing ^ True
         start, chosen = written, bits(wanted & (positions < count))
         store(entries, start, convert(positions, np.uint32) | (draws << ROW_BITS))
         while chosen:

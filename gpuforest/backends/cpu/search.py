@@ -13,12 +13,11 @@ from gpuforest.backends.cpu.histograms import (
     best_bucket_cuts,
     find_slots,
     flush,
-    last_code,
+    last_bin,
 )
 from gpuforest.backends.cpu.jit import aligned_zeros, inline, int64
 from gpuforest.backends.cpu.labels import (
     CLASSES,
-    EFFECTS,
     STRIP_ROWS,
     Node,
     Scales,
@@ -68,7 +67,7 @@ class Search(NamedTuple):
 
 class Split(NamedTuple):
     column: int  # -1 if the node stays a leaf
-    limit: int  # the largest code that may go left
+    limit: int  # the largest bin that may go left
     missing_right: bool
     rows_left: int
     gain: float
@@ -79,8 +78,8 @@ def _best_cuts(
     training: Training, rules: Rules, node: Node, scales: Scales, group: Group, search: Search
 ) -> Best:
     rows, columns, words = len(node.entries), search.columns, search.words
-    side, treated = has_side_plane(training, rules), rules.labels == EFFECTS
-    terms = Terms(scales.planes, side, treated, rules.min_samples_leaf)
+    side = has_side_plane(training, rules)
+    terms = Terms(scales.planes, side, rules.balanced, rules.min_samples_leaf)
     buckets = 1 + min(rows, MAX_BUCKETS, largest(group.spans))
     for start in range(0, rows, STRIP_ROWS):
         if group.first == 0 or rows > STRIP_ROWS:  # a single strip's words serve every group
@@ -89,10 +88,10 @@ def _best_cuts(
             if group.first == 0:
                 unpack(words, rows, terms, rules.labels == CLASSES, search.exact)
             return best_exact_cuts(
-                training.codes, node.entries, group, terms, columns, search.exact
+                training.X_binned, node.entries, group, terms, columns, search.exact
             )
         end = min(rows, start + STRIP_ROWS)
-        find_slots(training.codes, node.entries, start, group, columns, search.slots)
+        find_slots(training.X_binned, node.entries, start, group, columns, search.slots)
         add_strip(search.packed, buckets, search.slots, words, terms, end - start, group.size)
         if rows > TILE_ROWS and (end == rows or end % TILE_ROWS == 0):
             flush(search.packed, buckets, terms, search.whole.cells)
@@ -109,7 +108,7 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
     if scales.planes == 0:
         return split
     count, adjacent = choose_columns(
-        training.codes, node.entries, rules.max_features, lane(keys, 3), search.columns
+        training.X_binned, node.entries, rules.max_features, lane(keys, 3), search.columns
     )
     top_score, top_priority = np.float32(0.0), np.uint32(0)
     for first in range(0, count, LANES):
@@ -127,7 +126,7 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
 
         winner = lowest_one(bits((scores == score) & (priorities == priority)))
         missing_right, cut = divmod(lane(best.cuts, winner), MISSING_RIGHT)
-        limit = cut + missing_right if rows <= EXACT_ROWS else last_code(rows, group, winner, cut)
+        limit = cut + missing_right if rows <= EXACT_ROWS else last_bin(rows, group, winner, cut)
         unit = 1.0 if rules.labels == CLASSES else scales.label
         gain = score / SCALE**2 / (best.weight * scales.weight) / unit / unit
         column, rows_left = lane(group.names, winner), lane(best.rows_left, winner)

@@ -14,9 +14,11 @@ from gpuforest.backends.cuda.launch import Kernels, ceil_div
 from gpuforest.backends.cuda.selfcheck import check_results
 from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.interface import UnusableDevice
-from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Training, Trees
+from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Trees
 
-_CODES, _LOOKUP = Kernels("codes"), Kernels("lookup")
+_BINNING, _LOOKUP = Kernels("binning"), Kernels("lookup")
+# Trees, and trees times rows, that fill any card and keep the counts of nodes and tiles in an int.
+_BATCH_TREES, _BATCH_ROWS = 4096, 2**28
 _LEAST_CAPABILITY = 75  # Turing, the first with 64 KiB of shared memory that CUDA 13 supports
 _NOT_INITIALISED = 3  # CUDA's error in a forked child
 
@@ -44,15 +46,15 @@ def checked_backend(index: int, process: int) -> "CudaBackend":
 
 
 def _lookup(
-    trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
+    trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array, rows: Array
 ) -> dict[str, Any]:
     return {
         "trees": trees,
         "seeds": seeds,
         "sampling": sampling,
-        "codes": codes,
+        "X_binned": X_binned,
         "rows": rows,
-        "queries": len(codes),
+        "queries": len(X_binned),
         "n_trees": len(seeds.keys),
     }
 
@@ -98,22 +100,30 @@ class CudaBackend:
     def erfcx(self, x: Array) -> Array:
         return cupyx.scipy.special.erfcx(x)
 
-    def rank_codes(self, values: Array, edges: Array, offsets: Array) -> Array:
-        codes = cupy.empty(values.shape, np.uint16)
-        arguments = {"edges": edges, "offsets": offsets, "codes": codes, "cells": codes.size}
-        _CODES.spread("rank_codes", codes.size, values=values, **arguments)
-        return codes
+    def map_to_bins(self, values: Array, edges: Array, offsets: Array) -> Array:
+        X_binned = cupy.empty(values.shape, np.uint16)
+        arguments = {
+            "edges": edges,
+            "offsets": offsets,
+            "X_binned": X_binned,
+            "cells": X_binned.size,
+        }
+        _BINNING.spread("map_to_bins", X_binned.size, values=values, **arguments)
+        return X_binned
 
-    def growth_batch(self, training: Training) -> int:
-        return min(4096, max(1, 2**28 // len(training.codes)))
+    def growth_batch(self, X_binned: Array) -> int:
+        return min(_BATCH_TREES, max(1, _BATCH_ROWS // len(X_binned)))
 
     def find_leaves(
-        self, trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array, rows: Array
+        self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array, rows: Array
     ) -> Array:
-        found = cupy.empty((len(codes), len(seeds.keys)), np.int64)
-        threads = len(codes) * ceil_div(len(seeds.keys), constant("lookup", "ABREAST"))
+        found = cupy.empty((len(X_binned), len(seeds.keys)), np.int64)
+        threads = len(X_binned) * ceil_div(len(seeds.keys), constant("lookup", "ABREAST"))
         _LOOKUP.spread(
-            "find_leaves", threads, lookup=_lookup(trees, seeds, sampling, codes, rows), found=found
+            "find_leaves",
+            threads,
+            lookup=_lookup(trees, seeds, sampling, X_binned, rows),
+            found=found,
         )
         return found
 
@@ -137,14 +147,17 @@ class CudaBackend:
         trees: Trees,
         seeds: Seeds,
         sampling: Sampling,
-        codes: Array,
+        X_binned: Array,
         rows: Array,
         values: Array,
     ) -> tuple[Array, Array]:
-        sums, counts = cupy.zeros((len(codes), values.shape[1])), cupy.empty(len(codes), np.int32)
-        lookup = _lookup(trees, seeds, sampling, codes, rows)
+        sums, counts = (
+            cupy.zeros((len(X_binned), values.shape[1])),
+            cupy.empty(len(X_binned), np.int32),
+        )
+        lookup = _lookup(trees, seeds, sampling, X_binned, rows)
         _LOOKUP.spread(
-            "sum_leaf_values", len(codes), lookup=lookup, values=values, sums=sums, counts=counts
+            "sum_leaf_values", len(X_binned), lookup=lookup, values=values, sums=sums, counts=counts
         )
         return sums, counts
 
@@ -152,6 +165,7 @@ class CudaBackend:
     asarray = staticmethod(memory.asarray)
     floats = staticmethod(memory.floats)
     choosing_draws = staticmethod(leaves.choosing_draws)
+    fill_bytes = staticmethod(leaves.fill_bytes)
     fill = staticmethod(leaves.fill)
     leaf_means = staticmethod(leaves.leaf_means)
     growth_bytes = staticmethod(growing.growth_bytes)

@@ -15,7 +15,7 @@ from gpuforest.backends.cuda.launch import (
     resident_blocks,
 )
 from gpuforest.backends.cuda.sources import constant
-from gpuforest.backends.cuda.tiers import SMALL, TIERS, TILE, Blueprint, Tier
+from gpuforest.backends.cuda.tiers import SMALL, TIERS, TILE, GrowthKernels, Tier
 from gpuforest.backends.layout import (
     TILE_ROWS,
     Array,
@@ -40,34 +40,31 @@ def _slot_shift(rules: Rules) -> int:
 
 
 def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
-    blueprint = Blueprint(training, rules, ranked=False)
-    limits = sampling.limits.get().astype(np.int64)
-    if sampling.choosers:
-        limits = np.maximum(limits - sampling.choosers, sampling.choosers)
-    if sampling.units.size:
-        largest_group = int(np.bincount(sampling.units.get() + 1)[1:].max())
-        limits = np.minimum(limits * largest_group, len(training.codes))
-    rows, members = int(limits[0]), int(limits.sum())
+    build = GrowthKernels(training, rules, ranked=False)
+    rows = sampling.max_rows
 
-    # For a row: two entries, its share of the queues and tiles, histograms and residuals.
-    row_bytes = 8 + 16 + _HISTOGRAM_BYTES + (16 if rules.labels == Labels.RESIDUALS else 0)
-    growing = rows * row_bytes + 8 * blueprint.histogram_cells
-    growing += (blueprint.survey_bytes + 16 * blueprint.gram_cells) * ceil_div(rows, TILE_ROWS)
-    growing += max(blueprint.spilled_bytes(TILE), _SPILLED_BYTES) * (
-        blueprint.spilled_bytes(TILE) > 0
+    # For a row: two entries, its share of the queues and tiles, histograms and two labels.
+    row_bytes = 8 + 16 + _HISTOGRAM_BYTES + (16 if rules.labels == Labels.INFLUENCES else 0)
+    growing = rows * row_bytes + 8 * build.histogram_cells
+    growing += (build.stats_bytes + 16 * (build.gram_cells + build.system_cells)) * ceil_div(
+        rows, TILE_ROWS
     )
-    # For a leaf: its record, and its split and bounds before and after pruning. Filling sorts keys.
-    return 112 * ((rows >> _slot_shift(rules)) + 1) + max(growing, 20 * members)
+    growing += 8 * len(training.X_binned) * build.labels_by_row
+    growing += max(build.spilled_bytes(TILE), _SPILLED_BYTES) * (build.spilled_bytes(TILE) > 0)
+    # For a leaf: its record, and its split and bounds before and after pruning.
+    filling = leaves.MEMBER_BYTES * sampling.max_members
+    return 112 * ((rows >> _slot_shift(rules)) + 1) + max(growing, filling)
 
 
 class _Grower:
     """Leaves a record of each split in `slots`."""
 
     def __init__(self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds) -> None:
-        entries, tree_starts = leaves.draw(sampling, seeds, len(training.codes), filling=False)
+        n_rows = len(training.X_binned)
+        entries, tree_starts = leaves.draw(sampling, seeds, n_rows, filling=False)
         self.trees, self.rows = len(seeds.keys), entries.shape[1]
-        self.blueprint = Blueprint(training, rules, ranked=seeds.level_offsets.size > 0)
-        self.kernels = self.blueprint.kernels
+        self.build = GrowthKernels(training, rules, ranked=seeds.level_offsets.size > 0)
+        self.kernels = self.build.kernels
         self.tier_rows = cupy.asarray([tier.rows for tier in TIERS], np.int32)
         slots = (self.rows >> _slot_shift(rules)) + self.trees
         self.slots = {
@@ -83,7 +80,9 @@ class _Grower:
             "seeds": seeds,
             "slots": self.slots,
             "entries": entries,
-            "residuals": cupy.empty(entries.shape) if rules.labels == Labels.RESIDUALS else None,
+            "labels": cupy.empty(entries.shape) if rules.labels == Labels.INFLUENCES else None,
+            "labels_by_row": cupy.empty((self.trees, n_rows, self.build.labels_by_row)),
+            "n_rows": n_rows,
         }
 
     def grow(self, stop: np.ndarray) -> None:
@@ -98,9 +97,7 @@ class _Grower:
                 self._launch_tier(
                     kernel, tier, len(nodes), nodes=nodes, count=len(nodes), queues=queues
                 )
-            wave = max(
-                self.trees, _HISTOGRAM_BYTES * self.rows // (8 * self.blueprint.histogram_cells)
-            )
+            wave = max(self.trees, _HISTOGRAM_BYTES * self.rows // (8 * self.build.histogram_cells))
             for first in range(0, len(large), wave):
                 self._split_large_nodes(large[first : first + wave], queues)
 
@@ -114,47 +111,48 @@ class _Grower:
 
     def _work(self, tier: Tier, blocks: int = 0) -> dict[str, Any]:
         return {
-            "spilled": cupy.empty((blocks, self.blueprint.spilled_bytes(tier)), np.uint8),
+            "spilled": cupy.empty((blocks, self.build.spilled_bytes(tier)), np.uint8),
             "staged_rows": tier.rows,
-            "staged_bytes": tier.rows * self.blueprint.row_bytes,
-            "scratch_bytes": self.blueprint.scratch_bytes(tier),
-            "survey_bytes": self.blueprint.survey_bytes,
+            "staged_bytes": tier.rows * self.build.row_bytes,
+            "scratch_bytes": self.build.scratch_bytes(tier),
+            "stats_bytes": self.build.stats_bytes,
         }
 
     def _launch_tier(self, kernel: str, tier: Tier, blocks: int, **arguments: Any) -> None:
         """Launch a kernel whose blocks each need a workspace, with no more than have room."""
-        if spilled := self.blueprint.spilled_bytes(tier):
+        if spilled := self.build.spilled_bytes(tier):
             room = self.trees * max(1, _SPILLED_BYTES // spilled)
             blocks = min(blocks, room, resident_blocks(tier.threads))
         arguments |= {"growth": self.growth, "work": self._work(tier, blocks)}
-        shared_bytes = self.blueprint.shared_bytes(tier)
+        shared_bytes = self.build.shared_bytes(tier)
         self.kernels.launch(kernel, blocks, tier.threads, shared_bytes, **arguments)
 
     def _split_large_nodes(self, nodes: Array, queues: dict[str, Any]) -> None:
-        count, blueprint, launch = len(nodes), self.blueprint, self.kernels.launch
+        count, build, launch = len(nodes), self.build, self.kernels.launch
         tiles = self.rows // TILE_ROWS + count
-        wave = {
+        large = {
             "nodes": nodes,
-            "surveys": cupy.empty((count, blueprint.survey_bytes), np.uint8),
-            "histograms": cupy.zeros((count, blueprint.histogram_cells), np.uint64),
+            "stats": cupy.empty((count, build.stats_bytes), np.uint8),
+            "histograms": cupy.zeros((count, build.histogram_cells), np.uint64),
             "tiles": self.kernels.empty("Tile", tiles),
             "sides": cupy.empty((tiles, TILE_ROWS // WARP), np.uint32),
-            "grams": cupy.empty((tiles, blueprint.gram_cells)),
+            "grams": cupy.empty((tiles, build.gram_cells)),
+            "systems": cupy.empty((count, build.system_cells)),
             "first_tiles": cupy.empty(count, np.int32),
             "tile_count": cupy.zeros(1, np.int32),
             "count": count,
         }
-        arguments = {"growth": self.growth, "work": self._work(TILE), "wave": wave}
+        arguments = {"growth": self.growth, "work": self._work(TILE), "large": large}
         blocks = min(tiles, resident_blocks(TILE.threads))
 
         launch("open_large_nodes", count, TILE.threads, **arguments)
-        if blueprint.gram_cells:
-            threads = 6 * WARP  # a warp for each square of a Gram matrix of up to 22 features
+        if build.gram_cells:
+            threads = min(build.gram_squares * WARP, BLOCK_THREADS)
             launch("sum_tile_grams", min(tiles, resident_blocks(threads)), threads, **arguments)
-            launch("fit_large_nodes", count, TILE.threads, **arguments)
+            launch("solve_large_nodes", count, TILE.threads, **arguments)
         launch("measure_tiles", blocks, TILE.threads, **arguments)
-        self.kernels.spread("plan_large_nodes", count * WARP, **arguments)
-        self._launch_tier("count_tiles", TILE, blocks, wave=wave)
+        self.kernels.spread("choose_large_columns", count * WARP, **arguments)
+        self._launch_tier("count_tiles", TILE, blocks, large=large)
         launch("search_large_nodes", count, BLOCK_THREADS, **arguments)
         launch("mark_tiles", blocks, TILE.threads, **arguments)
         launch("scatter_tiles", blocks, TILE.threads, queues=queues, **arguments)
@@ -168,7 +166,7 @@ def grow(
     slots, root_masses, n_trees = grower.slots, grower.root_masses, grower.trees
     del grower
 
-    gains = cupy.empty((n_trees, training.codes.shape[1]))
+    gains = cupy.empty((n_trees, training.X_binned.shape[1]))
     blocks = (ceil_div(gains.shape[1], constant("assemble", "GAIN_COLUMNS")), n_trees)
     _ASSEMBLE.launch(
         "sum_gains", blocks, BLOCK_THREADS, slots=slots, root_masses=root_masses, gains=gains
@@ -192,8 +190,8 @@ def grow(
         return splits, offsets
 
     trees = Trees(*place_splits(None))
-    filled = leaves.fill(trees, seeds, sampling, training.codes)
-    if not sampling.choosers:
+    filled = leaves.fill(trees, seeds, sampling, training.X_binned)
+    if not sampling.n_splitting:
         return trees, filled, gains
 
     has_members = filled.ends != 0

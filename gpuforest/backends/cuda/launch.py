@@ -20,6 +20,8 @@ BLOCK_THREADS = 256
 # Dynamic shared memory that a block may ask for on every supported card, beside 2 KiB of static.
 SHARED_BYTES = 62 * 1024
 _SHARED_BYTES_UNASKED = 46 * 1024
+# What a multiprocessor holds at most. A second wave of blocks evens out the work of the first.
+_RESIDENT_BLOCKS, _RESIDENT_THREADS, _WAVES = 32, 2048, 2
 
 _NUMBERS = {
     "u8": np.uint8,
@@ -39,7 +41,8 @@ def ceil_div(count: int, size: int) -> int:
 
 def resident_blocks(threads: int) -> int:
     """Enough blocks to fill the device, for kernels whose blocks take their work in turn."""
-    return cupy.cuda.Device().attributes["MultiProcessorCount"] * min(32, 4096 // threads)
+    per_multiprocessor = min(_RESIDENT_BLOCKS, _WAVES * _RESIDENT_THREADS // threads)
+    return cupy.cuda.Device().attributes["MultiProcessorCount"] * per_multiprocessor
 
 
 def counts_before(counts: Array) -> Array:
@@ -49,9 +52,28 @@ def counts_before(counts: Array) -> Array:
     return sums
 
 
+# Cached, so that a launch neither copies nor hashes the text again.
+_joined = cache(str.__add__)
+
+
 @cache
 def _kernel(code: str, options: tuple[str, ...], name: str) -> Any:
     return cupy.RawModule(code=code, options=options).get_function(name)
+
+
+@cache
+def _size_assertions(module: str, stored: tuple[str, ...]) -> str:
+    """Source with which the compiler confirms the size that Python gives each struct."""
+    fields = [
+        field for kernel in sources.kernels(module) for field in sources.parameters(module, kernel)
+    ]
+    fields += [Field("", struct, False) for struct in stored]
+    sizes: dict[str, int] = {}
+    for field in fields:  # grows, by the members of each struct
+        if not field.is_pointer and field.type not in (*_NUMBERS, *sizes):
+            sizes[field.type] = _dtype(module, field).itemsize
+            fields += sources.members(module, field.type)
+    return "".join(f"static_assert(sizeof({name}) == {size});\n" for name, size in sizes.items())
 
 
 @cache
@@ -65,14 +87,22 @@ def _dtype(module: str, field: Field) -> np.dtype:
 
 
 class Kernels:
-    """The kernels of kernels/<name>.cu. They are compiled on first use, with the given macros."""
+    """The kernels of kernels/<name>.cu. They are compiled on first use, with the given macros.
 
-    def __init__(self, name: str, **macros: int) -> None:
-        self.name = name
+    `stored` names the structs that Python sets memory aside for, beyond those that it passes.
+    """
+
+    def __init__(self, name: str, stored: tuple[str, ...] = (), /, **macros: int) -> None:
+        self.name, self.stored = name, stored
         definitions = (f"-D{macro}={int(value)}" for macro, value in macros.items())
         self.options = (*sources.COMPILER_OPTIONS, *definitions)
 
+    @property
+    def code(self) -> str:
+        return _joined(sources.source(self.name), _size_assertions(self.name, self.stored))
+
     def sizeof(self, struct: str) -> int:
+        assert struct in self.stored
         return _dtype(self.name, Field("", struct, False)).itemsize
 
     def empty(self, struct: str, *shape: int) -> Array:
@@ -98,7 +128,7 @@ class Kernels:
                 packed.append(arguments[field.name] if value else None)
             else:  # CuPy passes a host array of one element by value
                 packed.append(np.array([value], _dtype(self.name, field)))
-        function = _kernel(sources.source(self.name), self.options, kernel)
+        function = _kernel(self.code, self.options, kernel)
         if shared_bytes > _SHARED_BYTES_UNASKED:
             function.max_dynamic_shared_size_bytes = SHARED_BYTES
         function(grid, (threads,), tuple(packed), shared_mem=shared_bytes)

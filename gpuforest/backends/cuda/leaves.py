@@ -16,7 +16,13 @@ from gpuforest.backends.cuda.launch import (
 from gpuforest.backends.layout import Array, Leaves, Rules, Sampling, Seeds, Training, Trees
 
 _SAMPLING, _LEAVES = Kernels("sampling"), Kernels("leaves")
-_STRIP_ROWS = 1024
+_STRIP_ROWS = 1024  # that one warp draws
+MEMBER_BYTES = 20  # while leaves are filled: an entry, its key, and the sort's copy of that
+
+
+def fill_bytes(sampling: Sampling) -> int:
+    # For a leaf, of which there are no more than rows: its bounds, and a caller's copies.
+    return MEMBER_BYTES * sampling.max_members + 48 * sampling.max_rows
 
 
 def _strips(sampling: Sampling, seeds: Seeds, n_rows: int, filling: bool) -> dict[str, Any]:
@@ -54,16 +60,16 @@ def draw(sampling: Sampling, seeds: Seeds, n_rows: int, filling: bool) -> tuple[
     return entries, starts[:: strips["per_tree"]].copy()
 
 
-def fill(trees: Trees, seeds: Seeds, sampling: Sampling, codes: Array) -> Leaves:
+def fill(trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array) -> Leaves:
     """A leaf that no row reaches begins and ends at 0."""
-    entries, tree_starts = draw(sampling, seeds, len(codes), filling=True)
+    entries, tree_starts = draw(sampling, seeds, len(X_binned), filling=True)
     keys = cupy.empty(len(entries), np.uint64)
     _LEAVES.spread(
         "key_members",
         len(keys),
         trees=trees,
         seeds=seeds,
-        codes=codes,
+        X_binned=X_binned,
         entries=entries,
         tree_starts=tree_starts,
         n_trees=len(seeds.keys),

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest.backends.cuda.launch import Kernels
 from gpuforest.backends.layout import Array
 
-_CODES = Kernels("codes")
+_BINNING = Kernels("binning")
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
 
 
@@ -58,7 +58,7 @@ def floats(array: Any) -> Array:
     if array.dtype != np.float32:
         return array.astype(np.float64, copy=False)
     doubles = cupy.empty(array.shape)
-    _CODES.spread(
+    _BINNING.spread(
         "widen_floats", array.size, bits=array.view(np.uint32), doubles=doubles, cells=array.size
     )
     return doubles

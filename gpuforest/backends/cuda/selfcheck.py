@@ -14,6 +14,7 @@ from gpuforest.backends.layout import (
     Leaves,
     LocalData,
     Neighbourhoods,
+    NodeEquation,
     Rules,
     Sampling,
     Seeds,
@@ -55,13 +56,13 @@ def _check_forest(backend: Backend, rng: np.random.Generator) -> None:
 
     edges = np.concatenate([np.arange(count - 1) + 0.5 for count in _LEVELS])
     offsets = np.cumsum([0, *(count - 1 for count in _LEVELS)])
-    codes = backend.rank_codes(backend.floats(X.astype(np.float32)), put(edges), put(offsets))
-    _compare(backend, "codes", codes, X + 1)
+    X_binned = backend.map_to_bins(backend.floats(X.astype(np.float32)), put(edges), put(offsets))
+    _compare(backend, "bins", X_binned, X + 1)
 
     absent = put(np.empty(0, np.int32))
-    training = Training(codes, put(y), put(np.empty(0)), put(np.empty((0, 0), np.float32)))
-    rules = Rules(Labels.VALUES, 1, columns, rows, 2, 1)
-    sampling = Sampling(absent, rows, 0, put(np.array([rows], np.int32)), 0)
+    training = Training(X_binned, put(y), put(np.empty(0)), NodeEquation.none(backend.xp))
+    rules = Rules(Labels.VALUES, 1, False, columns, rows, 2, 1)
+    sampling = Sampling(absent, rows, 0, put(np.array([rows], np.int32)), 0, rows, rows)
     seeds = Seeds(put(np.ones((1, 3), np.uint32)), absent, put(np.empty((1, 0), np.uint16)))
     trees, leaves, gains = backend.grow(training, rules, sampling, seeds, np.zeros(1, np.uint8))
     # Scores are float32, from labels rounded to a millionth of their range.
@@ -69,7 +70,7 @@ def _check_forest(backend: Backend, rng: np.random.Generator) -> None:
     sizes = np.full(rows // _CELL_ROWS, _CELL_ROWS)
     _compare(backend, "leaves", leaves.ends - leaves.begins, sizes)
     means = backend.leaf_means(leaves, training, rules)
-    sums, _ = backend.sum_leaf_values(trees, seeds, sampling, codes, absent, means)
+    sums, _ = backend.sum_leaf_values(trees, seeds, sampling, X_binned, absent, means)
     _compare(backend, "predictions", sums, y)
 
 

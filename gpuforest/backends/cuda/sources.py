@@ -10,6 +10,7 @@ from gpuforest.backends import layout
 # Fused multiply-add would break equality with the CPU. Kernels call fma() where they want it.
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
 
+_TYPES = {int: "int", float: "double"}
 _INCLUDE = re.compile(r'#include "(.+)"')
 
 
@@ -27,9 +28,12 @@ def source(name: str) -> str:
 
     CuPy's cache would miss changes to files that the compiler includes itself.
     """
-    constants = {key: value for key, value in vars(layout).items() if type(value) is int}
+    constants = {key: value for key, value in vars(layout).items() if type(value) in _TYPES}
     constants |= {kind.name: kind.value for kind in layout.Labels}
-    lines = [f"[[maybe_unused]] constexpr int {key} = {value};" for key, value in constants.items()]
+    lines = [
+        f"[[maybe_unused]] constexpr {_TYPES[type(value)]} {key} = {value};"
+        for key, value in constants.items()
+    ]
     included = set()
 
     def include(file: str) -> None:
@@ -72,3 +76,8 @@ def _fields(declarations: list[str]) -> list[Field]:
         kind, *names = (word for word in re.findall(r"\w+", declaration) if word != "const")
         fields += [Field(name, kind, "*" in declaration) for name in names]
     return fields
+
+
+@cache
+def kernels(name: str) -> list[str]:
+    return re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", source(name))

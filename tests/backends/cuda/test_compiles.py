@@ -37,4 +37,12 @@ def test_the_launcher_refuses_a_wrong_array(cuda, spoil):
         backend.asarray, (np.ones((3, 1)), np.arange(2.0), np.array([0, 2]))
     )
     with pytest.raises(TypeError, match="edges must be"):
-        backend.rank_codes(values, spoil(edges), offsets)
+        backend.map_to_bins(values, spoil(edges), offsets)
+
+
+def test_a_struct_that_python_packs_wrongly_does_not_compile():
+    source, options = BUILDS["grow-values"]
+    assert all(f"sizeof({name})" in source for name in ("Growth", "NodeEquation", "BinRange"))
+    padded = source.replace("struct Rules {", "struct __align__(16) Rules {")
+    with pytest.raises(RuntimeError, match="static assertion failed"):
+        compile_cubin(padded, options, "sm_90")

@@ -68,7 +68,7 @@ def with_a_wrong_solver(monkeypatch, cupy):
         too_old,
         without_a_compiler,
         with_a_wrong_solver,
-        miscompiled("codes", "1 + below : MISSING", "1 + below / 2 : MISSING", "codes"),
+        miscompiled("binning", "1 + below : MISSING", "1 + below / 2 : MISSING", "bins"),
         miscompiled("leaves", "sum / (end - begin)", "sum", "predictions"),
     ],
 )

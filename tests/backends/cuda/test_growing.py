@@ -12,7 +12,7 @@ from tests.harness import emulated_gpu
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
-CLASSES, RESIDUALS, EFFECTS = Labels.CLASSES, Labels.RESIDUALS, Labels.EFFECTS
+CLASSES = Labels.CLASSES
 LARGE = 2 * TILE_ROWS + 777  # a root of several tiles, even when bootstrapped
 
 CART = {
@@ -56,12 +56,11 @@ CART = {
 
 # Their labels are equal only up to rounding, which on these data decides no split.
 FITTED = {
-    "residuals": {"rows": LARGE, "labels": RESIDUALS, "features": 5, "min_leaf": 5},
-    "residuals of a small root": {"rows": 50, "labels": RESIDUALS, "features": 3, "min_leaf": 3},
+    "residuals": {"rows": LARGE, "features": 5, "min_leaf": 5},
+    "residuals of a small root": {"rows": 50, "features": 3, "min_leaf": 3},
     "weighted residuals": {
         "rows": LARGE,
         "trees": 1,
-        "labels": RESIDUALS,
         "features": 33,
         "weighted": True,
         "min_leaf": 40,
@@ -69,17 +68,33 @@ FITTED = {
     "spilled residuals": {
         "rows": 900,
         "trees": 1,
-        "labels": RESIDUALS,
         "features": 80,
         "max_depth": 2,
     },
-    "effects": {"rows": LARGE, "trees": 1, "labels": EFFECTS, "missing": 0.1, "min_leaf": 2},
+    "effects": {"rows": LARGE, "trees": 1, "treatments": 1, "missing": 0.1, "min_leaf": 2},
     "honest effects": {
         "rows": 2000,
-        "labels": EFFECTS,
+        "treatments": 1,
         "draws": "honest",
         "weighted": True,
         "min_leaf": 2,
+    },
+    "an instrument": {
+        "rows": LARGE,
+        "trees": 1,
+        "treatments": 1,
+        "instrumented": True,
+        "min_leaf": 3,
+    },
+    "several effects": {"rows": LARGE, "treatments": 3, "missing": 0.1, "min_leaf": 3},
+    "several instruments beside features": {
+        "rows": LARGE,
+        "trees": 1,
+        "treatments": 2,
+        "features": 4,
+        "instrumented": True,
+        "weighted": True,
+        "min_leaf": 6,
     },
 }
 
@@ -116,17 +131,15 @@ def test_awkward_targets(transform):
 
 def test_a_chain_deeper_than_64():
     case = problem(100, columns=1, trees=1, draws="all")
-    codes, targets = np.arange(1, 101, dtype=np.uint16), 9.0 ** np.arange(100)
-    training = Training(codes[:, None], targets[:, None], *case.training[2:])
+    X_binned, targets = np.arange(1, 101, dtype=np.uint16), 9.0 ** np.arange(100)
+    training = Training(X_binned[:, None], targets[:, None], *case.training[2:])
     trees = assert_same_forest(case._replace(training=training))
     assert (trees.splits >> LEFT_LEAVES_SHIFT).tolist() == list(range(99, -1, -1))
 
 
-@pytest.mark.parametrize("labels", [Labels.VALUES, RESIDUALS, EFFECTS])
-def test_a_tree_does_not_depend_on_its_batch(labels):
-    case = problem(
-        LARGE, trees=3, labels=labels, features=3 * (labels == RESIDUALS), groups=999, min_leaf=70
-    )
+@pytest.mark.parametrize("equation", [{}, {"features": 3}, {"treatments": 2}], ids=str)
+def test_a_tree_does_not_depend_on_its_batch(equation):
+    case = problem(LARGE, trees=3, groups=999, min_leaf=70, **equation)
     trees, _, gains = case.grow("cuda")
     alone, _, its_gains = case._replace(seeds=case.seeds._replace(keys=case.seeds.keys[2:])).grow(
         "cuda"
@@ -134,7 +147,9 @@ def test_a_tree_does_not_depend_on_its_batch(labels):
     assert_same((alone.splits, its_gains), (trees.splits[trees.offsets[2] :], gains[2:]))
 
 
-@pytest.mark.parametrize("name", ["missing", "honest", "groups", "spilled classes", "residuals"])
+@pytest.mark.parametrize(
+    "name", ["missing", "honest", "groups", "spilled classes", "residuals", "several effects"]
+)
 def test_growth_bytes_bound_the_memory_used(name):
     with emulated_gpu():  # where device memory is NumPy's, which tracemalloc sees
         backend = get_backend("cuda")
@@ -154,12 +169,15 @@ def test_a_table_of_more_than_2_to_the_31_cells():
     expected, expected_leaves, _ = case.grow("cpu")
 
     training, rules, sampling, seeds = map_arrays(backend.asarray, case)
-    codes, targets = backend.xp.zeros((rows, columns), np.uint16), backend.xp.zeros((rows, 1))
-    codes[-few:, -6:], targets[-few:] = training.codes, training.targets
-    units = backend.asarray(np.arange(few - rows, few, dtype=np.int32).clip(-1))
-    sampling, training = sampling._replace(units=units), Training(codes, targets, *training[2:])
+    X_binned, targets = backend.xp.zeros((rows, columns), np.uint16), backend.xp.zeros((rows, 1))
+    X_binned[-few:, -6:], targets[-few:] = training.X_binned, training.targets
+    clusters = backend.asarray(np.arange(few - rows, few, dtype=np.int32).clip(-1))
+    sampling, training = (
+        sampling._replace(clusters=clusters),
+        Training(X_binned, targets, *training[2:]),
+    )
     trees, leaves, _ = backend.grow(training, rules, sampling, seeds, GO_ON)
-    found = backend.find_leaves(trees, seeds, sampling, codes, units[:0])
+    found = backend.find_leaves(trees, seeds, sampling, X_binned, clusters[:0])
 
     assert_same(trees.splits[:-1].get(), expected.splits[:-1] + ((columns - 6) << COLUMN_SHIFT))
     assert_same(leaves.members.get(), expected_leaves.members + (rows - few))

@@ -1,0 +1,1 @@
+"""The public classes: each has its parameters, its equation and its methods."""

@@ -1,0 +1,256 @@
+"""What every estimator shares: a fit that is all or nothing, and the way queries come and go."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuforest.backends import get_backend, run_on
+from gpuforest.backends.interface import Backend, UnusableDevice
+from gpuforest.backends.layout import Array
+from gpuforest.backends.nested import map_arrays
+from gpuforest.backends.runtime import Runtime, refuse_beyond
+from gpuforest.data.table import check_limits, column_names, on_device, open_table, read_queries
+from gpuforest.estimators.parameters import check_parameters
+from gpuforest.estimators.request import Request, warn_of_gaps
+from gpuforest.forest.growing import SMALLER_FOREST
+from gpuforest.forest.model import Batch, Queries
+from gpuforest.forest.neighbours import weight_matrix
+from gpuforest.saving.archive import write_archive
+from gpuforest.saving.format import Saved, pack
+from gpuforest.training.fitted import FittedModel
+
+
+class BaseForest(BaseEstimator):
+    n_estimators: int
+    device: str
+    n_jobs: int | None
+    random_state: Any
+    categorical_features: Any
+    max_memory: float | None
+    verbose: bool | int | str
+
+    device_: str
+    n_features_in_: int
+    _model: FittedModel
+    _executor: Callable[..., Iterable[Any]] | None = None
+    _kind: ClassVar[str]  # what a saved file calls this estimator
+    _tunable: ClassVar[tuple[str, ...]] = ()
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()`` unchanged, as scikit-learn asks."""
+        for name, value in arguments.items():
+            if value is not self:
+                setattr(self, name, value)
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Grow the forest. If that fails or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array, data frame or device array of shape (n, p)
+            May hold missing values, categories, text and times.
+        y : array of shape (n,)
+            The target. A random forest regressor also takes (n, outputs).
+        sample_weight : array of shape (n,), optional
+            Case weights; only their ratios matter. Rows of weight 0 join no tree.
+        groups : array of shape (n,), optional
+            Rows with the same value are always drawn together.
+        """
+        return self._fit_whole(X, y, sample_weight, groups)
+
+    def _train(
+        self, runtime: Runtime, table: Any, seed: int, y: Any, sample_weight: Any, groups: Any
+    ) -> FittedModel:
+        """State the equation, train its forests, and set the public attributes."""
+        raise NotImplementedError
+
+    def _fit_whole(self, X: Any, y: Any, *arguments: Any, **extras: Any) -> Self:
+        parameters = self.get_params(deep=False)
+        check_parameters(parameters, self._tunable)
+        seed = int(check_random_state(self.random_state).randint(2**32, dtype=np.int64))
+
+        def fit_draft(backend: Backend) -> BaseForest:
+            draft = type(self)(**parameters)
+            runtime = Runtime(backend, self.n_jobs, self.max_memory, self.verbose, self._executor)
+            table = open_table(X, backend)
+            check_limits(*table.shape)
+            named = table.to_native() if column_names(table) else table
+            validate_data(draft, named, y, skip_check_array=True)
+            least = self.n_estimators * (24 + 8 * table.shape[1])  # each tree's keys and gains
+            refuse_beyond(backend.free_bytes(), least, f"{self.n_estimators} trees", SMALLER_FOREST)
+            draft.device_ = backend.name
+            draft._model = draft._train(runtime, table, seed, y, *arguments, **extras)
+            return runtime.finished(draft)
+
+        draft = run_on(self.device, fit_draft)
+        unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = unfitted | vars(draft)
+        return self
+
+    def _runtime(self) -> Runtime:
+        return Runtime(get_backend(self.device_), self.n_jobs, self.max_memory, self.verbose)
+
+    @contextmanager
+    def _request(
+        self, X: Any, needs_rows: bool = True, out_of_bag: bool = False
+    ) -> Iterator[Request]:
+        """Queries from X, or where `out_of_bag` allows X to be None, from the training rows.
+
+        All work on the results belongs inside, where the model's device is the current one.
+        """
+        if not hasattr(self, "_model"):  # or the check would take a fifth of a one-row call
+            check_is_fitted(self)
+        runtime, model = self._runtime(), self._model
+        forest, mapper = model.first.forest, model.bin_mapper
+        if needs_rows and len(forest.X_binned) == 0:
+            raise ValueError("This needs the training rows, which predict_only=True left out.")
+        with runtime.backend.activate():
+            if X is None and out_of_bag:
+                yield Request(runtime, model, forest.out_of_bag(runtime), to_host=True)
+                return
+            table = open_table(X, runtime.backend)
+            self._check_columns(X, table)
+            values = read_queries(table, mapper.schema, runtime.backend)
+
+            def batch(span: slice) -> Batch:
+                loaded = mapper.load(runtime, values[span])
+                return Batch(
+                    mapper.transform(runtime, loaded), loaded, runtime.xp.empty(0, np.int32)
+                )
+
+            yield Request(runtime, model, Queries(len(values), batch), to_host=not on_device(X))
+
+    def _check_columns(self, X: Any, table: Any) -> None:
+        known, names = self._model.bin_mapper.schema.names, column_names(table)
+        if names == known and table.shape[1] == self.n_features_in_:
+            return
+        if known and names and names != known and sorted(names) == sorted(known):
+            moved = [name for name, expected in zip(names, known, strict=True) if name != expected]
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names must be in the same order as they were in fit.\n"
+                f"Out of place: {moved}"
+            )
+        validate_data(
+            self, table.to_native() if names else table, reset=False, skip_check_array=True
+        )
+
+    def predict_oob(self) -> np.ndarray:
+        """Predict each training row from the trees that did not draw it, or NaN if all did."""
+        with self._request(None, out_of_bag=True) as request:
+            return warn_of_gaps(request.estimates(), "out-of-bag prediction")
+
+    def apply(self, X: Any) -> Array:
+        """The leaf (m, trees) that each row lands in, numbered from the left within its tree."""
+        with self._request(X, needs_rows=False) as request:
+            runtime, forest = request.runtime, request.model.first.forest
+            firsts = forest.trees.offsets[:-1]
+            return request.collect(
+                forest.map(
+                    runtime, request.queries, lambda batch: forest.find(runtime, batch) - firsts
+                )
+            )
+
+    def forest_weights(self, X: Any = None) -> Any:
+        """The weight of each training row for each query.
+
+        Parameters
+        ----------
+        X : table of shape (m, p), optional
+            None means the training rows, out of bag.
+
+        Returns
+        -------
+        CSR array of shape (m, n)
+            Each row sums to 1, except that of a training row that is never out of bag.
+        """
+        with self._request(X, out_of_bag=True) as request:
+            backend, first = request.runtime.backend, request.model.first
+            parts = weight_matrix(request.runtime, first.forest, request.queries, first.weights)
+            data, indices, indptr = map(backend.to_host, parts) if request.to_host else parts
+            backend = get_backend("cpu") if request.to_host else backend
+            return backend.csr(data, indices, indptr, len(first.forest.X_binned))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `gpuforest.load` opens. It holds the training rows."""
+        check_is_fitted(self)
+        self._save(path, self._on_host(self._model))
+
+    def _save(
+        self, path: str | os.PathLike[str], model: FittedModel, omit: tuple[str, ...] = ()
+    ) -> None:
+        kind = next(kind for kind in type(self).__mro__ if "_kind" in vars(kind))
+        parameters = {name: getattr(self, name) for name in kind().get_params()}
+        # A generator and a function are not data, and only matter to a later fit.
+        if isinstance(self.random_state, np.random.RandomState):
+            parameters["random_state"] = None
+        if callable(parameters.get("oob_score")):
+            parameters["oob_score"] = True
+        attributes = {
+            name: value
+            for name, value in vars(self).items()
+            if name.endswith("_") and name not in omit
+        }
+        write_archive(path, pack(Saved(self._kind, parameters, attributes, model)))
+
+    def _on_host(self, model: FittedModel) -> FittedModel:
+        backend = get_backend(self.device_)
+        with backend.activate():
+            return map_arrays(model, backend.to_host)
+
+    def _adopt(self, model: FittedModel, device: str) -> None:
+        """Take a model that is on the host."""
+
+        def upload(backend: Backend) -> None:
+            # Numba would compile everything again for arrays that are read-only, or mapped.
+            self._model = map_arrays(
+                model, lambda array: backend.asarray(np.require(array, None, ["W", "E"]))
+            )
+            backend.synchronize()
+            self.device_ = backend.name
+
+        run_on(device, upload)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_model" in state:
+            state["_model"] = self._on_host(self._model)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_model" in state:
+            # A model from a GPU must still open without one, and in a worker that was forked.
+            try:
+                self._adopt(self._model, self.device)
+            except UnusableDevice:
+                self._adopt(self._model, "auto")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        return tags
+
+
+@contextmanager
+def growing_on(estimator: BaseForest, executor: Callable[..., Iterable[Any]]) -> Iterator[None]:
+    """Within this, the estimator's `fit` trains with `executor` as its `Runtime.executor`."""
+    estimator._executor = executor
+    try:
+        yield
+    finally:
+        del estimator._executor

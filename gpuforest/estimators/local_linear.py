@@ -1,0 +1,139 @@
+"""The local linear forest for regression."""
+
+from functools import partial
+from typing import Any
+
+from gpuforest.backends.layout import Array
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.data.vectors import read_numbers, read_weights
+from gpuforest.estimators.local_forest import BaseLocalForest
+from gpuforest.estimators.quantiles import QuantilesMixin
+from gpuforest.estimators.scores import R2Mixin
+from gpuforest.estimators.standard_errors import StandardErrorsMixin
+from gpuforest.local.equation import Equation
+from gpuforest.training.fitted import FittedModel
+from gpuforest.training.settings import LEAF_SIZES, SPLIT_RULES
+from gpuforest.training.train import train
+
+# Leaves that are tuned for error carry a bias that confidence intervals do not cover.
+_HONEST_LEAF = 2
+
+
+class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, QuantilesMixin):
+    """A forest whose weights feed a ridge regression around each query. It tunes itself.
+
+    Parameters
+    ----------
+    n_estimators, max_features, max_depth
+        As for `RandomForestRegressor`.
+    max_samples : int or float
+        Rows drawn for each tree, without replacement. At most half for an honest forest.
+    honest : bool
+        Let one half of a tree's rows choose its splits and the other fill its leaves. Standard
+        errors need this; it costs some accuracy.
+    min_samples_leaf : "auto", int or float
+        The fewest rows in a leaf. For an honest forest "auto" is 2.
+    split_rule : "auto", "cart" or "residual"
+        Split on y, or on what a ridge fit in the node leaves of it.
+    ridge : "auto" or float
+        The penalty's strength. As it grows, predictions tend to the plain forest's.
+    penalty : "adaptive", "moment" or "identity"
+        "identity" depends on the columns' units. "moment" scales it by each feature's second moment
+        about the query. "adaptive" also eases it on features that explain much of y, and keeps
+        predictions within 1.5 ranges of the observed y.
+    linear_features : "auto", "all" or a list of names or positions
+        The regression's columns. "auto" takes all of up to 40, and otherwise the best 32.
+    split_features : "all" or a list of names or positions
+        The columns that trees may split on.
+    device, n_jobs, random_state, categorical_features, max_memory, verbose
+        As for `RandomForestRegressor`.
+
+    Attributes
+    ----------
+    ridge_, min_samples_leaf_, split_rule_, linear_features_
+        What each parameter came to. Features are names if X had them, else positions.
+    best_params_ : dict
+        The same, to pass to another estimator.
+    tuning_results_ : dict of arrays
+        Each setting that was tried, and its mean squared error out of bag.
+    feature_importances_ : array of shape (p,)
+        Each column's share of what the splits and the slopes explain.
+    device_ : str
+    """
+
+    honest: bool
+    split_rule: str
+
+    _kind = "local linear forest"
+
+    def __init__(
+        self,
+        n_estimators: int = 500,
+        *,
+        max_features: float | str | None = 1.0,
+        max_depth: int | None = None,
+        max_samples: float = 0.5,
+        honest: bool = False,
+        min_samples_leaf: float | str = "auto",
+        split_rule: str = "auto",
+        ridge: float | str = "auto",
+        penalty: str = "adaptive",
+        linear_features: Any = "auto",
+        split_features: Any = "all",
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "from_dtype",
+        max_memory: float | None = None,
+        verbose: bool | int | str = "auto",
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _train(
+        self, runtime: Runtime, table: Any, seed: int, y: Any, sample_weight: Any, groups: Any
+    ) -> FittedModel:
+        backend, rows = runtime.backend, table.shape[0]
+        y, weights = read_numbers(backend, y, rows, "y"), read_weights(backend, sample_weight, rows)
+        data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
+        settings = self._settings(
+            seed,
+            leaf_sizes=(_HONEST_LEAF,) if self.honest else LEAF_SIZES,
+            honesty_fraction=0.5 if self.honest else None,
+            split_rules=SPLIT_RULES if self.split_rule == "auto" else (self.split_rule,),
+        )
+        forest = train(runtime, data, Equation(data.mask(runtime, y[:, None])), settings)
+        self._publish(runtime, forest)
+        self.split_rule_ = self.best_params_["split_rule"] = forest.report.split_rule
+        return FittedModel(data.bin_mapper, [forest], [])
+
+    def predict_slopes(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """The local slope of y in each linear feature, in the table's own units.
+
+        With ``ridge="auto"`` slopes are hardly penalised, whatever suited the predictions. A ridge
+        that you give applies to them in full.
+
+        Parameters
+        ----------
+        X : table of shape (m, p)
+        return_std : bool
+            Also return standard errors, which only honest forests have.
+
+        Returns
+        -------
+        array of shape (m, q), or two of them
+            Columns follow `linear_features_`. A slope is NaN where the neighbours cannot tell it:
+            the feature is missing in the query, barely varies among them, or copies another.
+        """
+        with self._request(X) as request:
+            if return_std:
+                request.require_honesty()
+            forest, (model,) = request.model.first.forest, request.model.first.models
+            read, errors = (
+                partial(model.slopes, with_errors=return_std),
+                return_std * model.blocks.features,
+            )
+            slopes = request.collect(
+                model.map(request.runtime, forest, request.queries, read, errors, inverse=True)
+            )
+            return (slopes[..., 0], slopes[..., 1]) if return_std else slopes

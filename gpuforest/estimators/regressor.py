@@ -1,0 +1,89 @@
+"""The random forest for regression."""
+
+from typing import Any
+
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.data.vectors import read_numbers, read_weights
+from gpuforest.estimators.quantiles import QuantilesMixin
+from gpuforest.estimators.random_forest import BaseRandomForest
+from gpuforest.estimators.scores import R2Mixin
+from gpuforest.estimators.standard_errors import StandardErrorsMixin
+from gpuforest.local.equation import Equation
+from gpuforest.training.fitted import FittedModel
+
+
+class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, QuantilesMixin):
+    """A random forest for one or several outputs, with scikit-learn's parameters.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees.
+    max_features : int, float, "sqrt", "log2" or None
+        The columns tried at each node. One that is constant there does not count.
+    max_depth : int or None
+        The most splits between the root and a leaf.
+    min_samples_split, min_samples_leaf : int or float
+        The fewest distinct rows in a node that is split, and in each child. A float is a share.
+    bootstrap : bool
+        Draw each tree's rows with replacement. Otherwise every tree has all rows.
+    max_samples : int, float or None
+        Draws for each tree, at most n. None means n, or half of n for an honest forest.
+    oob_score : bool or callable
+        Set `oob_score_` to R², or to ``oob_score(y, prediction)``.
+    honest : bool
+        Let one half of a tree's rows choose its splits and the other fill its leaves, drawn without
+        replacement whatever `bootstrap` says. Standard errors need this.
+    device : "auto", "cpu", "cuda" or "cuda:N"
+        "auto" takes the GPU if there is one. "cuda" never falls back.
+    n_jobs : int or None
+        CPU threads. None means all usable cores, or a joblib worker's share of them.
+    random_state : int, RandomState or None
+        The seed. It fixes the forest whatever the threads or memory.
+    categorical_features : "from_dtype", None or a list of names or positions
+        "from_dtype" takes the columns that hold categories or text.
+    max_memory : int or None
+        Bytes for scratch and caches, beyond the data and the trees. None is most of what is free.
+    verbose : "auto" or bool
+        "auto" shows a progress bar on a terminal or in a notebook, after two seconds.
+
+    Attributes
+    ----------
+    feature_importances_ : array of shape (p,)
+        Each column's share of the fall in squared error.
+    oob_score_ : float
+    oob_prediction_ : array of shape (n,) or (n, outputs)
+    device_ : str
+    """
+
+    _kind = "random forest regressor"
+
+    def _train(
+        self, runtime: Runtime, table: Any, seed: int, y: Any, sample_weight: Any, groups: Any
+    ) -> FittedModel:
+        backend, rows = runtime.backend, table.shape[0]
+        y = read_numbers(backend, y, rows, "y", several=True).reshape(rows, -1)
+        weights = read_weights(backend, sample_weight, rows)
+        data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
+        y, self.n_outputs_ = data.mask(runtime, y), y.shape[1]
+        forest = self._train_forest(runtime, data, Equation(y), seed)
+        shape = [self.n_outputs_] if self.n_outputs_ > 1 else []
+
+        def shaped(outputs: Any) -> Any:
+            return outputs.reshape(rows, *shape)
+
+        if self.oob_score:
+            y = shaped(backend.to_host(y))
+            self.oob_prediction_ = shaped(
+                self._score_out_of_bag(runtime, data, forest, weights, y, shaped, r2_score)
+            )
+        return FittedModel(data.bin_mapper, [forest], shape)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,54 @@
+"""One call to a fitted estimator: its queries, and the way its results go back."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends.layout import Array
+from gpuforest.backends.runtime import Runtime
+from gpuforest.forest.model import Queries
+from gpuforest.training.fitted import FittedModel
+
+
+@dataclass
+class Request:
+    runtime: Runtime
+    model: FittedModel
+    queries: Queries
+    to_host: bool  # whether the user's table was on the host
+
+    @property
+    def xp(self) -> Any:
+        """The module of the results' arrays."""
+        return np if self.to_host else self.runtime.xp
+
+    def collect(self, batches: Iterable[Array]) -> Array:
+        return self.runtime.stack(batches, self.queries.size, self.to_host)
+
+    def shaped(self, results: Array) -> Array:
+        """(m, outputs, ...) without that second axis, if y had none."""
+        return results if self.model.output_shape else results[:, 0]
+
+    def estimates(self) -> Array:
+        return self.shaped(self.model.estimates(self.runtime, self.queries, self.to_host))
+
+    def require_honesty(self) -> None:
+        if not self.model.honest:
+            raise ValueError("Standard errors need an honest forest: fit with honest=True.")
+
+
+def warn_of_gaps(values: Array, what: str, depth: int = 0) -> Array:
+    """Pass results on, with one warning if the trees were too few to give them for some rows.
+
+    `depth` counts the calls between this one and the public method.
+    """
+    if count := int((values != values).reshape(len(values), -1).any(axis=1).sum()):
+        message = (
+            f"{count} of {len(values)} rows have no {what}, and get NaN. "
+            "More trees, or fewer rows in each, would help."
+        )
+        warnings.warn(message, UserWarning, stacklevel=3 + depth)
+    return values

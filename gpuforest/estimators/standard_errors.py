@@ -1,0 +1,55 @@
+"""The methods that say how sure an estimate is."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from gpuforest.backends.layout import Array
+from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.parameters import check_level
+from gpuforest.estimators.request import Request, warn_of_gaps
+
+
+class StandardErrorsMixin(BaseForest):
+    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Predict y, or for a causal forest the treatment's effect.
+
+        Parameters
+        ----------
+        X : table of shape (m, p)
+        return_std : bool
+            Also return standard errors, which only honest forests have. They cover sampling
+            noise, not bias.
+
+        Returns
+        -------
+        array of shape (m,), or two of them
+        """
+        with self._request(X, needs_rows=return_std) as request:
+            if return_std:
+                return _with_errors(request)
+            estimates = request.estimates()
+            if any(model.blocks.treatments for model in request.model.first.models):
+                warn_of_gaps(estimates, "neighbours that differ in treatment")
+            return estimates
+
+    def confidence_interval(self, X: Any = None, level: float = 0.95) -> Array:
+        """Bounds (m, 2) for what `predict` estimates. None means the training rows, out of bag."""
+        check_level(level)
+        with self._request(X, out_of_bag=True) as request:
+            estimates, errors = _with_errors(request)
+            reach = float(ndtri(0.5 + level / 2)) * errors
+            return request.xp.stack([estimates - reach, estimates + reach], axis=-1)
+
+
+def _with_errors(request: Request) -> tuple[Array, Array]:
+    """The forests are independent given the data, so their variances add."""
+    request.require_honesty()
+    estimates = variances = 0.0
+    for forest in request.model.forests:
+        both = forest.estimates_with_errors(request.runtime, request.queries, request.to_host)
+        estimates, variances = estimates + both[..., 0], variances + both[..., 1] ** 2
+    errors = request.shaped(np.sqrt(variances))
+    warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)
+    return request.shaped(estimates), errors

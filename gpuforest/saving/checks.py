@@ -1,0 +1,155 @@
+"""Checks that a fit from a file is safe to use: compiled code trusts every index in it."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends.layout import (
+    MAX_BIN,
+    MAX_CHANNELS,
+    MAX_COLUMNS,
+    MAX_DRAWS,
+    MAX_LINEAR_FEATURES,
+    MAX_ROWS,
+)
+from gpuforest.data.binning import BinMapper
+from gpuforest.forest.model import Forest
+from gpuforest.forest.structure import levels, split_columns
+from gpuforest.local.model import LocalModel
+from gpuforest.training.fitted import FittedForest, FittedModel
+
+
+def require(condition: Any, what: str) -> None:
+    if not np.all(condition):
+        raise ValueError(f"its {what} are inconsistent")
+
+
+def _array(array: np.ndarray, dtype: Any, what: str, *shapes: tuple[int, ...]) -> None:
+    require(array.dtype == dtype and array.shape in shapes and array.flags.c_contiguous, what)
+    require(array.dtype.kind != "f" or np.isfinite(array), what)
+
+
+def _offsets(offsets: np.ndarray, count: int, total: int, least: int, most: int, what: str) -> None:
+    _array(offsets, np.int64, what, (count + 1,))
+    require(offsets[0] == 0 and offsets[-1] == total, what)
+    require((offsets >= 0) & (offsets <= total), what)
+    require((np.diff(offsets) >= least) & (np.diff(offsets) <= most), what)
+
+
+def _check_bins(bin_mapper: BinMapper) -> None:
+    columns = len(bin_mapper.schema.levels)
+    require(
+        0 < columns <= MAX_COLUMNS and len(bin_mapper.schema.names or [0] * columns) == columns,
+        "columns",
+    )
+    _array(bin_mapper.edges, np.float64, "edges", (len(bin_mapper.edges),))
+    _offsets(bin_mapper.offsets, columns, len(bin_mapper.edges), 0, MAX_BIN - 1, "edges")
+    require(
+        all((np.diff(edges) > 0).all() for edges in np.split(bin_mapper.edges, bin_mapper.offsets)),
+        "edges",
+    )
+
+
+def check_sampling(
+    rows: int,
+    clusters: np.ndarray,
+    n_clusters: int,
+    limits: np.ndarray,
+    bag_size: int,
+    n_splitting: int,
+) -> None:
+    require(all(type(number) is int for number in (n_clusters, bag_size, n_splitting)), "samples")
+    _array(clusters, np.int32, "groups", (0,), (rows,))
+    if clusters.size:
+        require(
+            np.array_equal(
+                np.unique(clusters[clusters != -1]), np.arange(min(n_clusters, rows + 1))
+            ),
+            "groups",
+        )
+    else:
+        require(n_clusters == rows or rows == 0, "samples")
+    _array(limits, np.int32, "samples", (len(limits),))
+    require(
+        0 < len(limits) <= (1 if n_splitting else MAX_DRAWS) and (np.diff(limits) <= 0).all(),
+        "samples",
+    )
+    require(
+        0 <= n_splitting < limits[-1]
+        and limits[0] <= (bag_size or n_clusters) <= n_clusters <= MAX_ROWS,
+        "samples",
+    )
+
+
+def _check_forest(forest: Forest, bin_mapper: BinMapper) -> None:
+    trees, (keys, level_offsets, level_ranks) = forest.trees, forest.seeds
+    top_bins, n_trees = np.diff(bin_mapper.offsets) + 1, len(keys)
+    _array(keys, np.uint32, "keys", (max(1, n_trees), 3))
+    _array(forest.X_binned, np.uint16, "bins", (min(len(forest.X_binned), MAX_ROWS), len(top_bins)))
+    require(forest.X_binned.max(axis=0, initial=0) <= top_bins, "bins")
+    _array(trees.splits, np.uint64, "trees", (len(trees.splits),))
+    _offsets(
+        trees.offsets, n_trees, len(trees.splits), 1, len(forest.X_binned) or MAX_ROWS, "trees"
+    )
+    require(split_columns(trees.splits) < len(top_bins), "trees")
+    for _ in levels(trees):
+        pass
+    _array(level_offsets, np.int32, "categories", (0,), top_bins.shape)
+    _array(level_ranks, np.uint16, "categories", (n_trees, level_ranks.shape[-1]))
+    if level_offsets.size:
+        require(
+            (level_offsets == -1)
+            | (level_offsets >= 0) & (level_offsets + top_bins < level_ranks.shape[1]),
+            "categories",
+        )
+    require(forest.members >= n_trees and n_trees <= forest.visits < np.inf, "leaf sizes")
+
+
+def _check_equation(model: LocalModel, rows: int, columns: int) -> None:
+    features, blocks, (linear, y, _) = model.features, model.blocks, model.data
+    count = min(len(features.columns), MAX_LINEAR_FEATURES)
+    require(type(blocks.treatments) is int and type(blocks.instrumented) is bool, "treatments")
+    require(blocks.instrumented <= blocks.treatments <= MAX_CHANNELS, "treatments")
+    _array(features.columns, np.int64, "linear features", (count,))
+    require((features.columns >= 0) & (features.columns < columns), "linear features")
+    for statistic in (features.centres, features.spreads, features.steps):
+        _array(statistic, np.float64, "linear features", (count,))
+    _array(
+        linear,
+        np.float32 if linear.itemsize == 4 else np.float64,
+        "training rows",
+        (rows, blocks.width),
+    )
+    _array(y, np.float64, "training rows", (rows,))
+    _array(model.penalty.shares, np.float64, "penalties", (blocks.regressors,))
+    require(np.isfinite([model.y_origin, model.penalty.ridge, *(model.bounds or ())]), "penalties")
+
+
+def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, outputs: int) -> None:
+    forest, leaves = fitted.forest, len(fitted.forest.trees.splits)
+    _check_forest(forest, bin_mapper)
+    require(
+        len(forest.X_binned) == rows and (fitted.leaf_sizes is None) == (rows > 0), "training rows"
+    )
+    _array(
+        forest.means, np.float64, "leaf values", (leaves, outputs), (leaves, outputs + 1), (0, 0)
+    )
+    _array(fitted.weights, np.float64, "weights", (0,), (rows,))
+    require(fitted.weights > 0, "weights")
+    if fitted.leaf_sizes is not None:
+        _array(fitted.leaf_sizes, np.uint32, "leaf sizes", (leaves,))
+    for model in fitted.models:
+        _check_equation(model, rows, forest.X_binned.shape[1])
+    reported = sum(model.blocks.reported for model in fitted.models)
+    require(fitted.outputs == outputs and reported in (0, outputs), "outputs")
+    require(forest.means.size or len(fitted.models) == 1, "outputs")
+
+
+def check_model(model: FittedModel) -> None:
+    """Raises ValueError, or whatever a part of the wrong type provokes."""
+    _check_bins(model.bin_mapper)
+    (outputs,) = model.output_shape or [1]
+    require(1 <= outputs <= MAX_CHANNELS, "outputs")
+    rows = len(model.first.forest.X_binned)
+    for fitted in model.forests:
+        _check_fitted(fitted, model.bin_mapper, rows, outputs)

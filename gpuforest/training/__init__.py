@@ -1,0 +1,1 @@
+"""From a data set, an equation and settings to a fitted forest: `train.train`."""

@@ -1,0 +1,140 @@
+"""The search for a split rule and a leaf size.
+
+One deep pilot forest for each rule is read at several leaf sizes. A pilot has few trees, which
+flatters large leaves, so its error is extrapolated in 1/trees from half of the pilot and all of it.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuforest.backends.layout import Sampling
+from gpuforest.backends.runtime import refuse_beyond
+from gpuforest.forest.growing import ForestSpec, grow_forest
+from gpuforest.forest.sampling import Stream, make_sampling, tree_keys
+from gpuforest.training.out_of_bag import OutOfBagFits
+from gpuforest.training.settings import Settings
+from gpuforest.training.tuning import Tuner
+
+# Coarser than the final forest's, since a pilot needs only the least error, not where it is.
+_RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
+_SHAPE_ROWS = 512
+_FIRST_SIZE = 5
+# Rows times trees that cost next to nothing, and the trees that count for a tuning row otherwise.
+_FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**18, 16, 8
+_MOST_ROWS = 2**19  # in a pilot tree. Beyond that, the best leaf size changes slowly.
+# Pilots leave the tuning rows out altogether, if that loses no more than one cluster in so many.
+_SPARED = 12
+# Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
+_WIDENED = 0.7
+# A later rule wins unless it is worse by this share of the error, plus a standard error.
+_TIE = 0.005
+
+
+def choose_trees(
+    tuner: Tuner, specs: dict[str, ForestSpec], sizes: tuple[int, ...], settings: Settings
+) -> tuple[str, int]:
+    """The best of the split rules in `specs`, of which the last wins ties, and a leaf size."""
+    rule, spec = next(iter(specs.items()))
+    rows = len(spec.training.X_binned)
+    sizes = tuple(size for size in sizes if size == sizes[0] or 2 * size <= rows)
+    if len(specs) == 1 and len(sizes) == 1:
+        return rule, sizes[0]
+
+    # Where the tuning rows are left out every tree counts for them, and otherwise about half do.
+    spared = _without_tuning_rows(tuner, spec.sampling, rows)
+    wanted = max(_FREE_ROWS // rows, _ENOUGH_TREES * (1 if spared else 2))
+    counting = min(wanted, max(_FEWEST_TREES, settings.n_trees // (8 if spared else 2)))
+    keys = tree_keys(settings.seed, Stream.PILOT, counting * (1 if spared else 2))
+    extrapolation = max(0.0, 1 - counting / (settings.n_trees / 2))
+
+    size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], None
+    for name, spec in specs.items():
+        spec = replace(spec, sampling=spared or spec.sampling).with_rules(min_samples_leaf=sizes[0])
+        pilot = _Pilot.grow(tuner, spec, keys, name, extrapolation)
+        own = pilot.descend(sizes, size)
+        if best is not None:
+            excess = pilot.errors(own) - best
+            if tuner.mean(excess) > _TIE * tuner.mean(best) + tuner.standard_error(excess):
+                continue
+        rule, size, best, blended = name, own, pilot.errors(own), pilot.blended_size()
+        del pilot
+    return rule, blended
+
+
+@dataclass
+class _Pilot:
+    tuner: Tuner
+    fits: OutOfBagFits
+    rule: str
+    # The share of the fall from half of the pilot's trees to all that the real forest adds again.
+    extrapolation: float
+    tried: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def grow(
+        cls, tuner: Tuner, spec: ForestSpec, keys: np.ndarray, rule: str, extrapolation: float
+    ) -> "_Pilot":
+        runtime = tuner.runtime
+        forest, _ = grow_forest(runtime, spec, keys)
+        cure = "Raise max_memory, or give min_samples_leaf and split_rule."
+        refuse_beyond(runtime.memory, forest.trees.splits.nbytes, "Tuning's pilot trees", cure)
+        return cls(
+            tuner,
+            OutOfBagFits.of_pilot(runtime, tuner.model, forest, tuner.rows),
+            rule,
+            extrapolation,
+        )
+
+    def errors(self, size: int) -> np.ndarray:
+        """Each tuning row's forecast squared error in the real forest, at the best ridge."""
+        if size in self.tried:
+            return self.tried[size]
+        tuner, fits = self.tuner, self.fits.widen(math.ceil(_WIDENED * size))
+        penalties = tuner.penalties(tuner.shape(tuner.strengths(fits, _SHAPE_ROWS)), _RIDGES)
+        errors = tuner.errors(fits, penalties)
+        best = tuner.best(errors)
+        if self.extrapolation:
+            halved = tuner.errors(replace(fits, n_trees=fits.n_trees // 2), penalties)
+            errors = errors - self.extrapolation * (halved[tuner.best(halved)] - errors[best])
+        tuner.record("pilot", self.rule, size, penalties, errors)
+        self.tried[size] = errors[best]
+        return errors[best]
+
+    def descend(self, sizes: tuple[int, ...], start: int) -> int:
+        """The best size around `start`. A walk ends where the error is worse beyond its noise."""
+        tuner, best, place = self.tuner, start, sizes.index(start)
+        self.errors(start)
+        for walk in (sizes[place + 1 :], sizes[:place][::-1]):
+            for size in walk:
+                excess = self.errors(size) - self.errors(best)
+                if tuner.mean(excess) < 0:
+                    best = size
+                elif not tuner.mean(excess) < tuner.standard_error(excess):
+                    break
+            if best != start:
+                break
+        return best
+
+    def blended_size(self) -> int:
+        """Sizes that are about as good are averaged, which steadies the choice and refines it."""
+        support = self.tuner.support(np.array(list(self.tried.values())))
+        return round(math.exp(np.average(np.log(list(self.tried)), weights=support)))
+
+
+def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Sampling | None:
+    """`sampling` over the clusters that hold no tuning row, if those are nearly all."""
+    backend, xp = tuner.runtime.backend, tuner.runtime.xp
+    if _SPARED * len(tuner.rows) > sampling.n_clusters:
+        return None
+    clusters = sampling.clusters if sampling.clusters.size else xp.arange(rows, dtype=np.int32)
+    kept = xp.ones(sampling.n_clusters + 1, bool)  # the last place is that of cluster -1
+    kept[clusters[tuner.rows]], kept[-1] = False, False
+    numbers = xp.where(kept, xp.cumsum(kept) - 1, -1).astype(np.int32)
+    count, drawn = int(kept.sum()), int(sampling.limits[0])
+    bag_size = count // 2 if sampling.bag_size else 0
+    most = _MOST_ROWS * sampling.n_clusters // max(rows, sampling.n_clusters)
+    size = min(drawn, most, bag_size or count)
+    n_splitting = size * sampling.n_splitting // drawn
+    return make_sampling(backend, numbers[clusters], count, [size], bag_size, n_splitting)

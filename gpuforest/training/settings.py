@@ -1,0 +1,78 @@
+"""How a forest is to be trained, and what that comes to for a given table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from gpuforest.backends.layout import Labels, Rules, Sampling
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.forest import sampling
+
+# Each is about three times the last, because the error changes slowly with the size.
+LEAF_SIZES = (1, 2, 5, 15, 45, 135, 400, 1200)
+SPLIT_RULES = ("cart", "residual")  # the last wins ties, since its slopes are better
+_NO_MAX_DEPTH = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class LocalSettings:
+    """The local fit. Names are the estimators'; where there is a choice, tuning makes it."""
+
+    ridge: float | None = None
+    penalty: str = "adaptive"
+    linear_features: Any = "auto"
+    split_features: Any = "all"
+    split_rules: tuple[str, ...] = SPLIT_RULES  # unless the equation has treatments
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are a local linear forest's. Sizes are counts, or if floats, shares."""
+
+    n_trees: int
+    seed: int
+    max_samples: float = 0.5
+    bootstrap: bool = False
+    honesty_fraction: float | None = None  # of a tree's rows, which choose its splits
+    max_features: float | str | None = 1.0
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    leaf_sizes: tuple[float, ...] = LEAF_SIZES  # ascending; a random forest has one
+    local: LocalSettings | None = LocalSettings()  # None for a random forest
+
+    def sampling(self, runtime: Runtime, data: Dataset) -> Sampling:
+        size = _count(self.max_samples, data.n_clusters)
+        if size > data.n_clusters:
+            raise ValueError(
+                f"max_samples is {size}, but there are only n_samples={data.n_clusters} rows or "
+                "groups."
+            )
+        if self.honesty_fraction:
+            return sampling.little_bags(runtime, data, size, self.honesty_fraction)
+        return (sampling.bootstrap if self.bootstrap else sampling.subsample)(runtime, data, size)
+
+    def leaf_rows(self, rows: int) -> tuple[int, ...]:
+        return tuple(min(rows, _count(size, rows, math.ceil)) for size in self.leaf_sizes)
+
+    def rules(self, labels: Labels, channels: int, rows: int, columns: int) -> Rules:
+        """scikit-learn's meanings, for the smallest leaves and the `columns` that may be split."""
+        tried = self.max_features or 1.0
+        if isinstance(tried, str):
+            tried = int((math.sqrt if tried == "sqrt" else math.log2)(max(1, columns)))
+        return Rules(
+            labels=int(labels),
+            channels=channels,
+            balanced=False,
+            max_features=max(1, min(columns, _count(tried, columns))),
+            max_depth=int(self.max_depth or _NO_MAX_DEPTH),
+            min_samples_split=max(2, _count(self.min_samples_split, rows, math.ceil)),
+            min_samples_leaf=self.leaf_rows(rows)[0],
+        )
+
+
+def _count(size: float, whole: int, rounding: Callable[[float], int] = math.floor) -> int:
+    """An integer as it is, and a float as that share of `whole`, at least 1."""
+    return int(size) if isinstance(size, Integral) else max(1, rounding(size * whole))

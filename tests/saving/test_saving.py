@@ -1,0 +1,238 @@
+"""Saved, pickled and exported models, and files that cannot be trusted."""
+
+import copy
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuforest
+from tests.common import assert_same, every_kind, fit, make, messy, outputs, smooth
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures/models/format1"
+QUERIES = pd.read_csv(FORMAT_1 / "queries.csv")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.gpuforest"
+
+
+@every_kind
+def test_every_method_survives_a_round_trip(kind, path):
+    X, y, arguments = messy()
+    model = fit(make(kind, honest=True) if kind == "local" else make(kind), X, y, **arguments)
+    expected = outputs(model, X)
+    model.save(path)
+    pickled = pickle.loads(pickle.dumps(model, protocol=5))
+    for twin in (gpuforest.load(path, "cpu"), pickled, copy.deepcopy(model)):
+        assert_same(outputs(twin, X), expected)
+        assert twin.get_params() == model.get_params()
+        for name in (name for name in vars(model) if name.endswith("_")):
+            np.testing.assert_equal(getattr(twin, name), getattr(model, name), name)
+
+
+def test_several_outputs_text_labels_and_odd_parameters_survive(path):
+    X, y = smooth()
+    odd = {"random_state": np.random.RandomState(0), "max_depth": np.int64(4), "honest": True}
+    for model in (
+        make("regressor", 40, oob_score=lambda *_: 0.5, **odd).fit(X, np.c_[y, -y]),
+        make("classifier", class_weight={"é": 2}).fit(X, pd.Series(np.where(y > 1, "é", "ß"))),
+    ):
+        model.save(path)
+        np.testing.assert_array_equal(gpuforest.load(path, "cpu").predict(X), model.predict(X))
+
+
+@every_kind
+def test_format_1_opens_on_either_device(kind, device):
+    model = gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", device)
+    assert model.device_.startswith(device)
+    with np.load(FORMAT_1 / f"{kind}.npz") as expected:
+        assert_same(outputs(model, QUERIES), dict(expected), atol=1e-8)
+
+
+def test_format_1_without_training_rows_opens(device):
+    model = gpuforest.load(FORMAT_1 / "predict_only.gpuforest", device)
+    with np.load(FORMAT_1 / "regressor.npz") as expected:
+        np.testing.assert_allclose(model.predict(QUERIES), expected["predict"])
+
+
+WITHOUT_CUPY = """
+import pickle, sys
+sys.modules["cupy"] = None
+import gpuforest, numpy
+model, X, expected = pickle.load(sys.stdin.buffer)
+for model in (model, gpuforest.load(sys.argv[1])):
+    numpy.testing.assert_allclose(model.predict(X), expected, atol=1e-9)
+"""
+
+
+def test_a_model_from_a_gpu_predicts_where_cupy_is_absent(cuda, path):
+    X, y = smooth(100)
+    model = make("local", 4, min_samples_leaf=5, split_rule="cart", device="cuda").fit(X, y)
+    model.save(path)
+    message = pickle.dumps((model, X, model.predict(X)))
+    subprocess.run([sys.executable, "-c", WITHOUT_CUPY, path], input=message, check=True)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "classifier"])
+def test_predict_only_leaves_out_the_training_rows(kind, path):
+    X, y, arguments = messy(157)
+    model = fit(make(kind, 40, oob_score=True), X, y, **arguments)
+    model.save(path, predict_only=True)
+    with np.load(path) as arrays:
+        assert all(157 not in array.shape for array in arrays.values())
+    gpuforest.load(path).save(path)
+    served = gpuforest.load(path, "cpu")
+    np.testing.assert_array_equal(served.predict(X), model.predict(X))
+    np.testing.assert_array_equal(served.apply(X), model.apply(X))
+    for method in (served.predict_oob, served.forest_weights):
+        with pytest.raises(ValueError, match="predict_only"):
+            method()
+
+
+def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("no space")
+
+    path.write_bytes(b"earlier")
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="no space"):
+        make("regressor").fit(*smooth()).save(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
+
+
+def test_cut_and_damaged_files(path):
+    whole = (FORMAT_1 / "local.gpuforest").read_bytes()
+    for length in (0, 3, len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="cannot be opened"):
+            gpuforest.load(path)
+    expected, refusals = gpuforest.load(FORMAT_1 / "local.gpuforest", "cpu").predict(QUERIES), 0
+    for place in range(0, len(whole), len(whole) // 60):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :])
+        try:
+            model = gpuforest.load(path, "cpu")
+        except ValueError:
+            refusals += 1
+        else:  # zip has bytes that nothing reads
+            np.testing.assert_array_equal(model.predict(QUERIES), expected)
+    assert refusals > 40
+
+
+def contents(kind, path):
+    """The document and arrays of a fixture, saved again in the current format."""
+    gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", "cpu").save(path)
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    return json.loads(arrays.pop("document").tobytes()), arrays
+
+
+@pytest.mark.parametrize("kind", ["causal", "predict_only"])
+def test_the_manual_lists_every_field_and_array(kind, path):
+    document, arrays = contents(kind, path)
+    (forest,) = document["forests"]
+    names = [*document, *forest, *(name for each in forest["equations"] for name in each)]
+    names += [name.rpartition("/")[2] for name in arrays if not name.startswith("attributes/")]
+    page = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
+    assert [name for name in names if f"`{name}`" not in page] == []
+    assert document["format"] == 2 and "Forest" not in json.dumps(document)
+
+
+def rewrite(kind, path, edit):
+    """Apply ``edit(document, arrays)`` to a fixture, and give the result valid checksums."""
+    document, arrays = contents(kind, path)
+    edit(document, arrays)
+    with path.open("wb") as file:
+        np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda document, _: document.update(format=3), "needs a newer gpuforest"),
+        (lambda document, _: document.update(kind="Path"), "Path"),
+        (lambda document, _: document["forests"][0].update(sampler=2), "sampler 2 needs a newer"),
+        (lambda _, arrays: arrays.update(a0=np.array([Path()])), "allow_pickle"),
+    ],
+)
+def test_newer_files_and_ones_that_name_code(edit, cause, path):
+    rewrite("local", path, edit)
+    with pytest.raises(ValueError, match=cause):
+        gpuforest.load(path)
+
+
+def shorten(array):
+    return array[:-1]
+
+
+def retype(array):
+    return array.astype(complex)
+
+
+def overflow(array):
+    return np.full_like(array, np.nan if array.dtype.kind == "f" else np.iinfo(array.dtype).max)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "causal"])
+@pytest.mark.parametrize("spoil", [shorten, retype, overflow])
+def test_any_inconsistent_array_is_refused(kind, spoil, path):
+    entries = [
+        (entry.rpartition("/")[2], entry)
+        for entry, array in contents(kind, path)[1].items()
+        if array.size and not entry.startswith("attributes/")
+    ]
+    assert len(entries) > 10
+    for name, entry in entries:
+        if (spoil, name) in [(overflow, "keys"), (overflow, "level_ranks"), (shorten, "limits")]:
+            continue  # these could be real
+        rewrite(kind, path, lambda _, arrays, e=entry: arrays.update({e: spoil(arrays[e])}))
+        with pytest.raises(ValueError, match=r"inconsistent|malformed"):
+            gpuforest.load(path)
+
+
+@pytest.mark.parametrize("part", ["keys", "X_binned", "clusters"])
+def test_rows_that_do_not_fill_the_leaves_reach_no_local_fit(device, part, path):
+    def reverse(document, arrays):
+        entry = f"forests/0/{part}"
+        arrays[entry] = arrays[entry][::-1].copy()
+
+    rewrite("local", path, reverse)
+    with pytest.raises(ValueError, match="inconsistent"):
+        gpuforest.load(path, device).predict(QUERIES, return_std=True)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "classifier"])
+def test_shap_explains_exported_trees(kind, path):
+    import shap
+
+    X, y = smooth()
+    X[::7, 0] = X[::5, 1] = np.nan
+    model = fit(make(kind, 5, max_depth=5), X, y + np.isnan(X[:, 0]))
+    X[::3, 2] = np.nan
+    expected = model.predict_proba(X) if kind == "classifier" else model.predict(X)
+    model.save(path, predict_only=True)
+    for source in (model, gpuforest.load(path)):
+        explainer = shap.TreeExplainer(source.export_trees())
+        totals = explainer.shap_values(X).sum(axis=1) + explainer.expected_value
+        np.testing.assert_allclose(totals, expected, atol=1e-9)
+
+
+def test_export_says_what_it_cannot_express():
+    X, y, arguments = messy()
+    with pytest.raises(ValueError, match="categories"):
+        make("regressor").fit(X, y).export_trees()
+    with pytest.warns(UserWarning, match="With weights"):
+        make("regressor").fit(X[["a"]], y, **arguments).export_trees()
+
+
+@pytest.mark.large
+def test_200_honest_trees_on_100_000_rows_take_under_64_mb(path):
+    make("local", 200, honest=True, min_samples_leaf=2).fit(*smooth(100_000, 20)).save(path)
+    assert path.stat().st_size < 64e6
