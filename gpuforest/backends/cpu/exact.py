@@ -82,7 +82,7 @@ def best_exact_cuts(
     X_binned: Array, entries: Array, group: Group, terms: Terms, columns: Columns, exact: Exact
 ) -> Best:
     """A cut is the largest bin on the left, less 1 if the missing rows go right."""
-    rows, totals = len(entries), exact.totals
+    rows, totals, end = len(entries), exact.totals, _LABELS + terms.planes
     stage_strip(X_binned, entries, 0, group, columns)
     scores = splat(np.float32, 0.0)
     cuts = rows_left = zeros = splat(np.int32, 0)
@@ -98,22 +98,21 @@ def best_exact_cuts(
             marked, weights = zeros, tallies >> TALLY_BITS
             if terms.side:
                 marked, weights = _left_sums(exact, rows, cut, _MARKED, _WEIGHT)
-            left, right = real(weights), real(weight - weights)
-            score = imbalance(labels, totals[_LABELS], left, right)
-            for plane in range(_LABELS + 1, _LABELS + terms.planes, 2):
-                after = min(plane + 1, _LABELS + terms.planes - 1)
-                labels, more = _left_sums(exact, rows, cut, plane, after)
-                score += imbalance(labels, totals[plane], left, right)
-                if after > plane:
-                    score += imbalance(more, totals[after], left, right)
-            score /= left * right
-
             count = tallies & (2**TALLY_BITS - 1)
             better = allowed(terms, count, rows, marked, totals[_MARKED])
-            for plane in range(1, terms.planes * terms.balanced):
-                marks = _LABELS + terms.planes + plane
-                marked, _ = _left_sums(exact, rows, cut, marks, marks)
-                better &= allowed(terms, count, rows, marked, totals[marks])
+            left, right = real(weights), real(weight - weights)
+            score = imbalance(labels, totals[_LABELS], left, right)
+            # Sums come in pairs: a channel with its marks, or else with the next channel.
+            for plane in range(_LABELS + 1, end, 1 if terms.balanced else 2):
+                other = plane + terms.planes if terms.balanced else min(plane + 1, end - 1)
+                labels, more = _left_sums(exact, rows, cut, plane, other)
+                score += imbalance(labels, totals[plane], left, right)
+                if terms.balanced:
+                    better &= allowed(terms, count, rows, more, totals[other])
+                elif other > plane:
+                    score += imbalance(more, totals[other], left, right)
+            score /= left * right
+
             cut += missing_right * MISSING_RIGHT
             better &= (score > scores) | ((score == scores) & (cut < cuts))
             scores, cuts = select(better, score, scores), select(better, cut, cuts)

@@ -144,28 +144,31 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             tallies, labels = tallies + low, labels + high
             for plane in range(1, terms.planes):
                 low, high = load_pairs(cells, plane * stride + cell)
-                lows, highs = plane * _PAIRS, plane * _PAIRS + LANES
+                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
                 if terms.balanced:
-                    store(running, lows, load(running, lows) + low)
+                    store(running, marks_at, load(running, marks_at) + low)
                 else:
                     tallies += low
-                store(running, highs, load(running, highs) + high)
+                store(running, sums_at, load(running, sums_at) + high)
             if terms.side:
                 low, high = load_pairs(cells, side + cell)
                 marked, weights = marked + low, weights + high
             else:
                 weights = tallies >> shift
 
+            rows = tallies & ((1 << shift) - 1)
+            better = allowed(terms, rows, all_rows, marked, all_marked)
             left, right = real(weights), real(all_weights - weights)
             score = imbalance(labels, all_labels, left, right)
-            for plane in range(1, terms.planes):
-                both = load(totals, plane * _PAIRS + LANES)
-                score += imbalance(load(running, plane * _PAIRS + LANES), both, left, right)
+            for marks_at in range(_PAIRS, terms.planes * _PAIRS, _PAIRS):
+                sums_at = marks_at + LANES
+                score += imbalance(load(running, sums_at), load(totals, sums_at), left, right)
+                if terms.balanced:
+                    better &= allowed(
+                        terms, rows, all_rows, load(running, marks_at), load(totals, marks_at)
+                    )
             score /= left * right
-            rows = tallies & ((1 << shift) - 1)
-            better = (score > scores) & allowed(terms, rows, all_rows, marked, all_marked)
-            for lows in range(_PAIRS, terms.planes * terms.balanced * _PAIRS, _PAIRS):
-                better &= allowed(terms, rows, all_rows, load(running, lows), load(totals, lows))
+            better &= score > scores
             scores, rows_left = select(better, score, scores), select(better, rows, rows_left)
             cuts = select(better, bucket + first * MISSING_RIGHT, cuts)
 

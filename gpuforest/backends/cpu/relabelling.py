@@ -33,6 +33,7 @@ class NodeFit(NamedTuple):
     sums: Array  # of weight × v v', for v = (1, columns, target) less the node's first row
     system: Array  # [instrument, regressors | target | the identity, if directions are wanted]
     inverse_pivots: Array
+    factors: Array  # of the pivot's row, to take from each row
     forms: Array
 
     @classmethod
@@ -42,6 +43,7 @@ class NodeFit(NamedTuple):
             Gram.for_rows(_LISTED_ROWS, width),
             np.zeros((width + 2 + HALF, width + 2)),
             aligned_zeros((regressors, (2 * regressors // HALF + 2) * HALF), np.float64),
+            np.zeros(regressors),
             np.zeros(regressors),
             np.zeros((_DIRECTIONS + equation.reported, width + HALF)),
         )
@@ -54,6 +56,19 @@ def mass(weights: Array, entry: int) -> float:
 
 
 @inline
+def _sum_one_column(training: Training, target: Array, entries: Array, fit: NodeFit) -> None:
+    """The same sums in scalars, which for one column take a quarter of a block's time."""
+    columns, origin, sums = training.equation.columns, fit.gram.origin, fit.sums
+    total = xs = ys = squares = products = 0.0
+    for entry in entries:
+        weight, row = mass(training.weights, entry), entry & ROW_MASK
+        x, y = columns[row, 0] - origin[0], target[row] - origin[1]
+        total, xs, ys = total + weight, xs + weight * x, ys + weight * y
+        squares, products = squares + weight * x * x, products + weight * x * y
+    sums[0, 0], sums[0, 1], sums[0, 2], sums[1, 1], sums[1, 2] = total, xs, ys, squares, products
+
+
+@inline
 def _sum_moments(training: Training, target: Array, entries: Array, fit: NodeFit) -> None:
     columns, gram, rows = training.equation.columns, fit.gram, len(entries)
     width, first = columns.shape[1], entries[0] & ROW_MASK
@@ -63,6 +78,9 @@ def _sum_moments(training: Training, target: Array, entries: Array, fit: NodeFit
 
     enough = max(THINNED_ROWS, THINNED_ROWS_PER_COLUMN * width)
     stride = min(training.equation.max_stride, max(1, rows // enough))
+    if width == 1 and stride == 1:
+        _sum_one_column(training, target, entries, fit)
+        return
     for start in range(0, rows, stride * _LISTED_ROWS):
         count = 0
         for position in range(start, min(rows, start + stride * _LISTED_ROWS), stride):
@@ -76,7 +94,7 @@ def _sum_moments(training: Training, target: Array, entries: Array, fit: NodeFit
 @inline
 def _eliminate(equation: NodeEquation, rows: int, fit: NodeFit) -> None:
     """Gauss-Jordan elimination on the centred system. Each row is left times its pivot."""
-    _, sums, system, inverse_pivots, _ = fit
+    _, sums, system, inverse_pivots, factors, _ = fit
     count, stride, scale = len(equation.instruments), system.shape[1], 1.0 / sums[0, 0]
     width = 2 * count + 1 if equation.reported else count + 1
     for i in range(count):
@@ -98,17 +116,18 @@ def _eliminate(equation: NodeEquation, rows: int, fit: NodeFit) -> None:
         solvable = pivot * pivot > SINGULAR**2 * sums[z, z] * sums[1 + p, 1 + p]
         inverse_pivots[p] = inverse = 1.0 / pivot if solvable else 0.0
         for i in range(count):
-            factor = system[i, p] * inverse if i != p else 0.0
-            for j in range((p + 1) // HALF * HALF, width, HALF):
-                swept = (
-                    load_half(system, i * stride + j) - load_half(system, p * stride + j) * factor
-                )
+            factors[i] = system[i, p] * inverse
+        factors[p] = 0.0
+        for j in range((p + 1) // HALF * HALF, width, HALF):
+            pivot_row = load_half(system, p * stride + j)
+            for i in range(count):
+                swept = load_half(system, i * stride + j) - pivot_row * factors[i]
                 store(system, i * stride + j, swept)
 
 
 @inline
 def _read_forms(equation: NodeEquation, fit: NodeFit) -> None:
-    gram, sums, system, inverse_pivots, forms = fit
+    gram, sums, system, inverse_pivots, _, forms = fit
     count, squares = len(equation.instruments), 0.0
     for j in range(equation.columns.shape[1]):
         forms[_MEANS, j] = gram.origin[j] + sums[0, 1 + j] / sums[0, 0]
@@ -124,44 +143,61 @@ def _read_forms(equation: NodeEquation, fit: NodeFit) -> None:
 
 
 @inline
-def _apply(columns: Array, row: int, forms: Array, form: int) -> float:
-    """A form's product with the centred row. With one column, vectors would only cost time."""
-    if columns.shape[1] == 1:
+def _dot(columns: Array, row: int, forms: Array, form: int, one_column: bool) -> float:
+    """A form's product with the centred row."""
+    if one_column:
         return (columns[row, 0] - forms[_MEANS, 0]) * forms[form, 0]
     return centred_dot(columns, row, forms, form * forms.shape[1])
 
 
 @inline
-def _influence(
-    equation: NodeEquation, row: int, residual: float, forms: Array, channel: int
-) -> float:
-    """The row's label in one channel, with its mark in the lowest bit."""
-    z = np.uint32(equation.instruments[channel])
-    label = residual * _apply(equation.columns, row, forms, _DIRECTIONS + channel)
-    marked = np.int64(equation.columns[row, z] > forms[_MEANS, z])
-    return np.int64(np.float64(label).view(np.int64) & -2 | marked).view(np.float64)
+def _with_mark(label: float, marked: bool) -> float:
+    return np.int64(np.float64(label).view(np.int64) & -2 | np.int64(marked)).view(np.float64)
+
+
+@inline
+def _write_labels(
+    equation: NodeEquation,
+    target: Array,
+    entries: Array,
+    fit: NodeFit,
+    y: Array,
+    by_row: Array,
+    reported: int,
+    one_column: bool,
+) -> None:
+    columns, forms, rows = equation.columns, fit.forms, len(entries)
+    origin, mean = fit.gram.origin[columns.shape[1]], fit.sums[0, -1] / fit.sums[0, 0]
+    for position in range(rows):
+        if rows > TILE_ROWS:
+            ahead = entries[np.uint64(min(position + AHEAD, rows - 1))]
+            prefetch_row(columns, target, ahead & ROW_MASK)
+        row = entries[position] & ROW_MASK
+        residual = (
+            target[row] - origin - mean - _dot(columns, row, forms, _COEFFICIENTS, one_column)
+        )
+        y[position] = residual
+        for channel in range(reported):
+            z = np.uint32(0 if one_column else equation.instruments[channel])
+            lever = _dot(columns, row, forms, _DIRECTIONS + channel, one_column)
+            label = _with_mark(residual * lever, columns[row, z] > forms[_MEANS, z])
+            if channel:
+                by_row[row, channel] = label
+            else:
+                y[position] = label
 
 
 @kernel
 def relabel(training: Training, entries: Array, fit: NodeFit, y: Array, by_row: Array) -> None:
     """Write the first channel to `y`, by position, and any further ones to `by_row`."""
-    equation, rows, forms = training.equation, len(entries), fit.forms
-    target = training.targets.reshape(training.targets.size)
+    equation, target = training.equation, training.targets.reshape(training.targets.size)
     _sum_moments(training, target, entries, fit)
-    _eliminate(equation, rows, fit)
+    _eliminate(equation, len(entries), fit)
     _read_forms(equation, fit)
-
-    origin, mean = fit.gram.origin[equation.columns.shape[1]], fit.sums[0, -1] / fit.sums[0, 0]
-    for position in range(rows):
-        if rows > TILE_ROWS:
-            ahead = entries[np.uint64(min(position + AHEAD, rows - 1))]
-            prefetch_row(equation.columns, target, ahead & ROW_MASK)
-        row = entries[position] & ROW_MASK
-        residual = (
-            (target[row] - origin) - mean - _apply(equation.columns, row, forms, _COEFFICIENTS)
-        )
-        y[position] = (
-            _influence(equation, row, residual, forms, 0) if equation.reported else residual
-        )
-        for channel in range(1, equation.reported):
-            by_row[row, channel] = _influence(equation, row, residual, forms, channel)
+    # The commonest sizes are given as constants, for which the compiler writes loops of their own.
+    if equation.reported == 0:
+        _write_labels(equation, target, entries, fit, y, by_row, 0, False)
+    elif equation.columns.shape[1] == 1:
+        _write_labels(equation, target, entries, fit, y, by_row, 1, True)
+    else:
+        _write_labels(equation, target, entries, fit, y, by_row, equation.reported, False)
