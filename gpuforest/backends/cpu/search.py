@@ -80,6 +80,8 @@ def _best_cuts(
     rows, columns, words = len(node.entries), search.columns, search.words
     side = has_side_plane(training, rules)
     terms = Terms(scales.planes, side, rules.balanced, rules.min_samples_leaf)
+    # The commonest case is given as constants, for which the compiler writes loops of its own.
+    is_plain, plain = scales.planes == 1 and not side, Terms(1, False, False, terms.min_rows)
     buckets = 1 + min(rows, MAX_BUCKETS, largest(group.spans))
     for start in range(0, rows, STRIP_ROWS):
         if group.first == 0 or rows > STRIP_ROWS:  # a single strip's words serve every group
@@ -87,9 +89,10 @@ def _best_cuts(
         if rows <= EXACT_ROWS:
             if group.first == 0:
                 unpack(words, rows, terms, rules.labels == CLASSES, search.exact)
-            return best_exact_cuts(
-                training.X_binned, node.entries, group, terms, columns, search.exact
-            )
+            X_binned, exact = training.X_binned, search.exact
+            if is_plain:
+                return best_exact_cuts(X_binned, node.entries, group, plain, columns, exact)
+            return best_exact_cuts(X_binned, node.entries, group, terms, columns, exact)
         end = min(rows, start + STRIP_ROWS)
         find_slots(training.X_binned, node.entries, start, group, columns, search.slots)
         add_strip(search.packed, buckets, search.slots, words, terms, end - start, group.size)
@@ -97,6 +100,8 @@ def _best_cuts(
             flush(search.packed, buckets, terms, search.whole.cells)
     if rows > TILE_ROWS:
         return best_bucket_cuts(search.whole, buckets, terms, group.missing)
+    if is_plain:
+        return best_bucket_cuts(search.tile, buckets, plain, group.missing)
     return best_bucket_cuts(search.tile, buckets, terms, group.missing)
 
 
