@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 import dask
 import dask.array as da
 import numpy as np
-import psutil
 from dask.dataframe.dispatch import concat
 from dask.sizeof import sizeof
 from distributed import Client, Future, get_client, get_worker
@@ -315,5 +314,5 @@ def _refuse_too_large(client: Client, model: BaseForest, X: Any) -> None:
     table, cure = f"{rows:,} rows of {columns:,} columns", "Use fewer rows, or more memory."
     for worker, room in client.run(_table_room, model.device, on_error="ignore").items():
         refuse_beyond(room, binned, f"On worker {worker}, which needs them all, {table}", cure)
-    free = psutil.virtual_memory().available
+    free = get_backend("cpu").free_bytes()
     refuse_beyond(free, 2 * gathered + binned, f"In this process, {table}", cure)

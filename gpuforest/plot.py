@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
+from gpuforest.data.columns import DATES, DURATIONS, as_times
 from gpuforest.data.table import on_host, open_table, read_queries
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.local_forest import BaseLocalForest
@@ -240,14 +241,18 @@ class _Table:
 
     def like(self, values: np.ndarray) -> Any:
         """Such numbers as a table of X's kind."""
-        columns = [
-            column if levels is None else [None if v != v else levels[int(v)] for v in column]
-            for column, levels in zip(values.T, self.schema.levels, strict=True)
-        ]
+        columns = list(values.T)
+        for place, levels in enumerate(self.schema.levels):
+            if levels is not None:
+                columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
+            if (kind := self.schema.kinds and self.schema.kinds[place]) in (DATES, DURATIONS):
+                columns[place] = as_times(np.array(columns[place], float), str(kind))
         if isinstance(self.table, nw.DataFrame):
             named = dict(zip(self.table.columns, columns, strict=True))
             return nw.from_dict(named, backend=self.table.implementation).to_native()
-        return np.array(columns, dtype=object).T if any(self.schema.levels) else values
+        return (
+            values if self.schema.is_numeric else np.array([np.array(c, object) for c in columns]).T
+        )
 
     def describe(self, axis: Any, column: int) -> None:
         axis.set_label_text(self.name(column))

@@ -21,14 +21,6 @@ DEVICE void walk_strip(const Strips& strips, Visit visit) {
                         : 0);
 }
 
-// `table` is (trees, n_rows), and starts as 0.
-extern "C" __global__ void tabulate_draws(Strips strips, u8* table) {
-    if (warp_in_grid() >= strips.count) return;
-    walk_strip(strips, [&](int tree, int row, u32 draws) {
-        if (draws) table[i64(tree) * strips.n_rows + row] = draws;
-    });
-}
-
 extern "C" __global__ void count_entries(Strips strips, i64* counts) {
     if (warp_in_grid() >= strips.count) return;
     u32 count = 0;

@@ -79,7 +79,8 @@ def standard_error(psi):
 def local_fits(shares, w, X, y, queries, ridges=0.0, relative=True, t=None, errors=False):
     """Coefficients (m, columns) on (1, x) or (1, x, t, t x), and optionally their standard errors.
 
-    `ridges` has one entry for each column after the first. Features missing in a query get NaN.
+    `ridges` has one entry for each column after the first, in one row or one for each query.
+    Features missing in a query get NaN.
     """
     filled = np.where(np.isnan(X), np.nanmean(X[w > 0], axis=0), X)
     thetas, stds = np.full((2, len(queries), (1 + X.shape[1]) * (1 if t is None else 2)), np.nan)
@@ -87,7 +88,10 @@ def local_fits(shares, w, X, y, queries, ridges=0.0, relative=True, t=None, erro
         D = np.c_[np.ones(len(X)), filled - query]
         D = D if t is None else np.c_[D, t[:, None] * D]
         known = ~np.isnan(D[0])
-        k, D = np.r_[0, np.broadcast_to(ridges, len(known) - 1)][known], D[:, known]
+        k, D = (
+            np.r_[0, np.broadcast_to(ridges, (len(queries), len(known) - 1))[i]][known],
+            D[:, known],
+        )
         M = D.T @ (a[:, None] * D)
         inverse = np.linalg.inv(M + np.diag(k * np.diag(M) if relative else k))
         thetas[i, known] = theta = inverse @ D.T @ (a * y)

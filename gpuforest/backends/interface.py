@@ -92,9 +92,6 @@ class Backend(Protocol):
         Column j has the ascending float64 edges ``edges[offsets[j]:offsets[j + 1]]`` (int64).
         """
 
-    def choosing_draws(self, sampling: Sampling, keys: Array, n_rows: int) -> Array:
-        """(trees, n) uint8: how often each row is drawn to choose the splits of each tree."""
-
     def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
         """An upper estimate of the scratch of `grow`, for each tree in the call."""
 

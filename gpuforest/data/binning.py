@@ -1,6 +1,7 @@
 """Binning: each column as uint16 ranks, by edges that are found once and serve queries too."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,18 @@ MAX_MAGNITUDE = 1e100
 # Where a column has too many values for a bin each, those at either end keep one all the same:
 # a skewed column has most of its spread there.
 _EXACT_TAIL = 2048
+_TAIL_VALUES = 12
+
+
+class Tails(NamedTuple):
+    """What sorting showed of each column's distinct values, on the host. NaN if it has none."""
+
+    distinct: np.ndarray  # (p,): how many there are
+    steps: np.ndarray  # (p,): the smallest distance between two, or 0
+    medians: np.ndarray  # (p,)
+    # (p, _TAIL_VALUES), each from its end inwards. A short column repeats its last.
+    lowest: np.ndarray
+    highest: np.ndarray
 
 
 @dataclass
@@ -27,22 +40,27 @@ class BinMapper:
     @classmethod
     def fit(
         cls, runtime: Runtime, schema: Schema, values: Array, kept: Array | None
-    ) -> "BinMapper":
+    ) -> tuple["BinMapper", Tails]:
         """Only the `kept` rows of `values` count, or all if that is None."""
-        xp = runtime.xp
+        backend, xp = runtime.backend, runtime.xp
 
-        def find_edges(columns: slice) -> list[Array]:
-            block = runtime.backend.floats(values[:, columns].T)
+        def find_edges(columns: slice) -> list[tuple[Array, Array]]:
+            block = backend.floats(values[:, columns].T)
             block = block if kept is None else block[:, kept]
             _check_magnitudes(runtime, block.T, schema, columns.start)
-            return [_edges(runtime, column) for column in block]
+            distinct = (_distinct(runtime, column) for column in block)
+            return [(_edges(runtime, each), _tails(runtime, each)) for each in distinct]
 
         rows, width = values.shape
         runtime.within_memory(24 * rows, "Binning one column", runtime.memory)
         batches = runtime.map_rows(find_edges, width, 8 * rows, "Finding bins")
-        edges = [column for batch in batches for column in batch]
+        edges, tails = zip(*(column for batch in batches for column in batch), strict=True)
         offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
-        return cls(schema, xp.concatenate(edges), runtime.backend.asarray(offsets))
+        distinct, steps, medians, *ends = backend.to_host(xp.stack(tails)).T
+        return (
+            cls(schema, xp.concatenate(edges), backend.asarray(offsets)),
+            Tails(distinct.astype(int), steps, medians, *np.hsplit(np.transpose(ends), 2)),
+        )
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""
@@ -65,14 +83,30 @@ def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_col
         )
 
 
-def _edges(runtime: Runtime, column: Array) -> Array:
-    xp = runtime.xp
-    column = xp.sort(column)
-    steps = xp.flatnonzero(column[1:] > column[:-1])  # NaN sorts last and is never greater
-    if len(steps) >= MAX_BIN:
+def _distinct(runtime: Runtime, column: Array) -> Array:
+    """Ascending, as float64. NaN sorts last and is never greater, so it stays only if alone."""
+    column, is_new = runtime.xp.sort(column), runtime.xp.ones(len(column), bool)
+    is_new[1:] = column[1:] > column[:-1]
+    return column[is_new].astype(np.float64, copy=False)
+
+
+def _edges(runtime: Runtime, distinct: Array) -> Array:
+    xp, below, above = runtime.xp, distinct[:-1], distinct[1:]
+    if len(below) >= MAX_BIN:
         inner, tail = MAX_BIN - 1 - 2 * _EXACT_TAIL, xp.arange(_EXACT_TAIL)
-        middle = xp.arange(inner) * (len(steps) - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
-        steps = steps[xp.concatenate([tail, middle, tail + (len(steps) - _EXACT_TAIL)])]
-    below, above = column[steps].astype(np.float64), column[steps + 1].astype(np.float64)
+        middle = xp.arange(inner) * (len(below) - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
+        chosen = xp.concatenate([tail, middle, tail + (len(below) - _EXACT_TAIL)])
+        below, above = below[chosen], above[chosen]
     midpoints = (below + above) / 2
     return xp.where(midpoints < above, midpoints, below)
+
+
+def _tails(runtime: Runtime, distinct: Array) -> Array:
+    """One column's part of `Tails`, in a row."""
+    last = len(distinct) - 1
+    inwards = np.minimum(np.arange(_TAIL_VALUES), last)
+    row = distinct[
+        runtime.backend.asarray(np.concatenate([[0, 0, last // 2], inwards, last - inwards]))
+    ]
+    row[0], row[1] = len(distinct), (distinct[1:] - distinct[:-1]).min() if last else 0.0
+    return row

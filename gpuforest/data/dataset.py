@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.binning import BinMapper
+from gpuforest.data.binning import BinMapper, Tails
 from gpuforest.data.table import read_training
 from gpuforest.data.vectors import number_clusters
 
@@ -17,12 +17,14 @@ class Dataset:
     """Rows of weight 0 keep their places, but no tree draws them and no statistic reads them."""
 
     bin_mapper: BinMapper
+    tails: Tails
     values: Array  # (n, p), of any numeric type, wherever the user had it; possibly their own
     X_binned: Array
     weights: Array  # as `Training.weights`; absent if those above 0 are all equal
     kept: np.ndarray | None  # the rows of positive weight, on the host; None if that is all
     clusters: Array  # as `Sampling.clusters`
     n_clusters: int
+    has_copies: bool = False  # whether the clusters are copies of a row, and not the user's groups
 
     @classmethod
     def read(
@@ -47,7 +49,7 @@ class Dataset:
         # both.
         fits = values.nbytes <= runtime.cache_memory // 2
         table = backend.asarray(values, "K") if fits else values
-        bin_mapper = BinMapper.fit(
+        bin_mapper, tails = BinMapper.fit(
             runtime, schema, table, None if kept is None else backend.asarray(kept)
         )
 
@@ -56,7 +58,14 @@ class Dataset:
 
         X_binned = runtime.stack(runtime.map_rows(to_bins, rows, 20 * width, "Binning"), rows)
         return cls(
-            bin_mapper, values, X_binned, relative, kept, backend.asarray(clusters), n_clusters
+            bin_mapper,
+            tails,
+            values,
+            X_binned,
+            relative,
+            kept,
+            backend.asarray(clusters),
+            n_clusters,
         )
 
     @property

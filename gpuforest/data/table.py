@@ -5,6 +5,7 @@ number. A plain numeric array passes through without a copy.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,12 +14,15 @@ from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_COLUMNS, MAX_ROWS, Array
+from gpuforest.data.categories import Level, find_levels, level_numbers, refuse_numbers_as_text
 from gpuforest.data.columns import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    ORDERED,
+    TEXT,
     Column,
-    Level,
-    find_levels,
     interpret,
-    level_numbers,
     read_array,
     read_series,
 )
@@ -26,10 +30,24 @@ from gpuforest.data.columns import (
 
 @dataclass
 class Schema:
-    """What a training table's columns were. A column has sorted levels if it is categorical."""
+    """What a training table's columns were. A column has levels if it is categorical."""
 
     names: list[str] | None
     levels: list[list[Level] | None]
+    kinds: list[str] | None  # as `Column.kind`; None in a model that did not record them
+
+    @cached_property
+    def unordered(self) -> dict[int, int]:
+        """The number of levels in each column whose levels have no order. Two have only one."""
+        return {
+            column: len(levels)
+            for column, levels in enumerate(self.levels)
+            if levels and len(levels) > 2 and not (self.kinds and self.kinds[column] == ORDERED)
+        }
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return all(levels is None for levels in self.levels) and set(self.kinds or ()) <= {NUMBERS}
 
     def label(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
@@ -126,7 +144,8 @@ def read_training(
 ) -> tuple[Schema, Array]:
     """Learn a table's schema from its `kept` rows, and return it with all rows as numbers."""
     width = table.shape[1]
-    schema = Schema(column_names(table), [None] * width)
+    kinds = [NUMBERS] * width
+    schema = Schema(column_names(table), [None] * width, kinds)
     by_dtype = isinstance(categorical, str) and categorical == "from_dtype"
     named = [] if by_dtype or categorical is None else categorical
     declared = set(schema.positions(named, "categorical_features"))
@@ -134,19 +153,50 @@ def read_training(
         return schema, plain
 
     def learn(place: int, column: Column) -> Column:
-        if place in declared or (by_dtype and isinstance(column, list)):
-            schema.levels[place] = find_levels(column, kept, schema.label(place))
+        label = schema.label(place)
+        if by_dtype and column.kind == TEXT:
+            refuse_numbers_as_text(column, kept, label)
+        if place in declared or (by_dtype and isinstance(column.values, list)):
+            schema.levels[place] = find_levels(column, kept, label)
+        else:
+            column = _not_categorical(column, label)
+        kinds[place] = column.kind
         return column
 
-    columns = _columns(table, schema, declared, backend)
-    return schema, _assemble(map(learn, range(width), columns), table.shape, schema)
+    columns = map(learn, range(width), _columns(table, schema, declared, backend))
+    return schema, _assemble(columns, table.shape, schema, strict=False)
 
 
 def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
-    categorical = {place for place, levels in enumerate(schema.levels) if levels is not None}
-    if not categorical and (plain := _as_numbers(table)) is not None:
+    if schema.is_numeric and (plain := _as_numbers(table)) is not None:
         return plain
-    return _assemble(_columns(table, schema, categorical, backend), table.shape, schema)
+
+    def check(place: int, column: Column) -> Column:
+        label, known = schema.label(place), schema.kinds[place] if schema.kinds else None
+        if schema.levels[place] is None:
+            column = _not_categorical(column, label)
+        changed = (
+            known and known != column.kind and {known, column.kind} <= {NUMBERS, DATES, DURATIONS}
+        )
+        if changed and not column.is_empty:
+            raise ValueError(
+                f"Column {label} held {known} in fit, and now holds {column.kind}. Convert it back."
+            )
+        return column
+
+    categorical = {place for place, levels in enumerate(schema.levels) if levels is not None}
+    columns = map(check, range(table.shape[1]), _columns(table, schema, categorical, backend))
+    # A model from before kinds were recorded keeps its answers, for misspelt levels too.
+    return _assemble(columns, table.shape, schema, strict=schema.kinds is not None)
+
+
+def _not_categorical(column: Column, label: str) -> Column:
+    column = interpret(column.values, label) if isinstance(column.values, list) else column
+    if column.kind == TEXT:
+        raise ValueError(
+            f"Column {label} of X holds text, but is not among the categorical_features of the fit."
+        )
+    return column
 
 
 def _as_numbers(table: Any) -> Array | None:
@@ -170,16 +220,13 @@ def _columns(
             yield read_array(array, schema.label(place), place in categorical)
 
 
-def _assemble(columns: Iterator[Column], shape: tuple[int, int], schema: Schema) -> np.ndarray:
+def _assemble(
+    columns: Iterator[Column], shape: tuple[int, int], schema: Schema, strict: bool
+) -> np.ndarray:
     matrix = np.empty(shape, order="F")
     for place, column in enumerate(columns):
-        levels, label = schema.levels[place], schema.label(place)
-        if levels is not None:
-            column = level_numbers(column, levels, label)
-        elif isinstance(column, list) and isinstance(column := interpret(column, label), list):
-            raise ValueError(
-                f"Column {label} of X holds text, "
-                "but is not among the categorical_features of the fit."
-            )
-        matrix[:, place] = column
+        if (levels := schema.levels[place]) is None:
+            matrix[:, place] = column.values
+        else:
+            matrix[:, place] = level_numbers(column, levels, schema.label(place), strict)
     return matrix

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
+from gpuforest.data.columns import read_times
 from gpuforest.data.table import on_device, unwrapped
 
 
@@ -40,6 +41,8 @@ def read_numbers(
     values = _unwrap(values, name)
     if not on_device(values):
         try:
+            if (times := np.asarray(values)).dtype.kind in "mM":  # or NaT would become a number
+                values = read_times(times).values
             values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers, one for each row. {error}") from error
@@ -63,6 +66,8 @@ def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarr
         values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
         if values.dtype == object:
             sorted(set(values.flat))
+        if values.dtype.kind in "mMO" and (values != values).any():
+            raise TypeError("NaT")
     except TypeError as error:
         raise ValueError(f"{name} contains missing values, or mixes text with numbers.") from error
     return _shaped(values, rows, name)

@@ -192,8 +192,12 @@ class BaseForest(BaseEstimator):
     def _save(
         self, path: str | os.PathLike[str], model: FittedModel, omit: tuple[str, ...] = ()
     ) -> None:
-        kind = next(kind for kind in type(self).__mro__ if "_kind" in vars(kind))
-        parameters = {name: getattr(self, name) for name in kind().get_params()}
+        if "_kind" not in vars(type(self)):
+            raise TypeError(
+                f"A saved file holds no code, so a {type(self).__name__} would open as the class "
+                "that it derives from. Pickle it instead."
+            )
+        parameters = self.get_params(deep=False)
         # A generator and a function are not data, and only matter to a later fit.
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = None

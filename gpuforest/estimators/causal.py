@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.copies import cluster_copies
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import open_table
 from gpuforest.data.vectors import read_numbers, read_weights
@@ -16,9 +17,9 @@ from gpuforest.estimators.local_forest import BaseLocalForest
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.inference.averages import AverageEffect, average_score, effect_scores
 from gpuforest.local.equation import Equation
+from gpuforest.training.blending import train_forests
 from gpuforest.training.centring import expected, expected_outcome
 from gpuforest.training.fitted import FittedModel
-from gpuforest.training.train import train
 
 # Effects are harder to split on than means, so three quarters of a tree's rows choose its splits.
 # Against a half, that lowers the error and lifts the coverage of 95% intervals by about a tenth.
@@ -47,10 +48,9 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
     It assumes that x holds whatever drives both the treatment and the outcome. Its trees are always
     honest, and split where the effect changes.
 
-    Parameters are those of `LocalLinearForestRegressor`, without `split_rule` and `honest`.
-    `min_samples_leaf` counts the rows on each side of a node's mean treatment, and
-    "auto" is the fourth root of n, and at least 5.
-    ``linear_features=[]`` gives the plain causal forest.
+    Parameters are those of `LocalLinearForestRegressor`, without `split_rule`, `blend` and
+    `honest`. `min_samples_leaf` counts the rows on each side of a node's mean treatment, and "auto"
+    is the fourth root of n, and at least 5. ``linear_features=[]`` gives the plain causal forest.
 
     Attributes
     ----------
@@ -131,10 +131,10 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
         # Leaves that are tuned for error would carry a bias that intervals do not cover.
         leaf = max(_LEAST_LEAF, round(data.n_clusters**0.25))
         settings = self._settings(seed, (leaf,), _HONESTY_FRACTION)
-        forest = train(runtime, data, Equation(y[:, None], t[:, None]), settings)
-        self._publish(runtime, forest)
+        forests = train_forests(runtime, data, Equation(y[:, None], t[:, None]), settings)
+        self._publish(runtime, forests[0])
 
-        effects = forest.predict_oob(runtime)[:, 0]
+        effects = sum(forest.predict_oob(runtime)[:, 0] for forest in forests)
         # Scores are valid with any effect that has not seen the row, so gaps take the overall one.
         overall = data.keep(runtime, t * y).sum() / data.keep(runtime, t * t).sum()
         self.scores_ = to_host(
@@ -144,7 +144,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
             to_host(study.propensity),
             to_host(study.outcome_mean),
         )
-        return FittedModel(data.bin_mapper, [forest], [])
+        return FittedModel(data.bin_mapper, forests, [])
 
     def _read(
         self,
@@ -173,6 +173,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
         weights = read_weights(backend, sample_weight, rows)
         data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         y, t = data.mask(runtime, y), data.mask(runtime, t)
+        data = cluster_copies(runtime, data, runtime.xp.stack([y, t], axis=1))
         if t.min() == t.max():
             raise ValueError(f"The treatment never varies among the n_samples={data.n_kept} rows.")
         if propensity is None:

@@ -37,11 +37,10 @@ class BaseLocalForest(BaseForest):
             max_samples=self.max_samples or 0.5,
             honesty_fraction=honesty_fraction,
             max_features=self.max_features,
+            split_features=self.split_features,
             max_depth=self.max_depth,
             leaf_sizes=leaf_sizes if isinstance(leaf, str) else (leaf,),
-            local=LocalSettings(
-                ridge, self.penalty, self.linear_features, self.split_features, split_rules
-            ),
+            local=LocalSettings(ridge, self.penalty, self.linear_features, split_rules),
         )
 
     def _publish(self, runtime: Runtime, forest: FittedForest) -> None:

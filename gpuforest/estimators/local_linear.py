@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.copies import cluster_copies
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.vectors import read_numbers, read_weights
 from gpuforest.estimators.local_forest import BaseLocalForest
@@ -12,9 +13,9 @@ from gpuforest.estimators.quantiles import QuantilesMixin
 from gpuforest.estimators.scores import R2Mixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.local.equation import Equation
+from gpuforest.training.blending import train_forests
 from gpuforest.training.fitted import FittedModel
 from gpuforest.training.settings import LEAF_SIZES, SPLIT_RULES
-from gpuforest.training.train import train
 
 # Leaves that are tuned for error carry a bias that confidence intervals do not cover.
 _HONEST_LEAF = 2
@@ -40,8 +41,10 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         The penalty's strength. As it grows, predictions tend to the plain forest's.
     penalty : "adaptive", "moment" or "identity"
         "identity" depends on the columns' units. "moment" scales it by each feature's second moment
-        about the query. "adaptive" also eases it on features that explain much of y, and keeps
-        predictions within 1.5 ranges of the observed y.
+        about the query. "adaptive" also eases it on features that explain much of y.
+    blend : "auto" or float
+        A plain random forest's share in the predictions. It keeps effects that only a handful of
+        rows show. "auto" is 0 for an honest forest, for a given `ridge`, and beyond 32,768 rows.
     linear_features : "auto", "all" or a list of names or positions
         The regression's columns. "auto" takes all of up to 40, and otherwise the best 32.
     split_features : "all" or a list of names or positions
@@ -51,7 +54,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     Attributes
     ----------
-    ridge_, min_samples_leaf_, split_rule_, linear_features_
+    ridge_, min_samples_leaf_, split_rule_, blend_, linear_features_
         What each parameter came to. Features are names if X had them, else positions.
     best_params_ : dict
         The same, to pass to another estimator.
@@ -64,6 +67,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     honest: bool
     split_rule: str
+    blend: float | str
 
     _kind = "local linear forest"
 
@@ -79,6 +83,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         split_rule: str = "auto",
         ridge: float | str = "auto",
         penalty: str = "adaptive",
+        blend: float | str = "auto",
         linear_features: Any = "auto",
         split_features: Any = "all",
         device: str = "auto",
@@ -102,10 +107,22 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
             honesty_fraction=0.5 if self.honest else None,
             split_rules=SPLIT_RULES if self.split_rule == "auto" else (self.split_rule,),
         )
-        forest = train(runtime, data, Equation(data.mask(runtime, y[:, None])), settings)
-        self._publish(runtime, forest)
-        self.split_rule_ = self.best_params_["split_rule"] = forest.report.split_rule
-        return FittedModel(data.bin_mapper, [forest], [])
+        y = data.mask(runtime, y[:, None])
+        forests = train_forests(
+            runtime, cluster_copies(runtime, data, y), Equation(y), settings, self._blend()
+        )
+        self._publish(runtime, forests[0])
+        self.split_rule_ = self.best_params_["split_rule"] = forests[0].report.split_rule
+        self.blend_ = self.best_params_["blend"] = round(1 - forests[0].share, 12)
+        return FittedModel(data.bin_mapper, forests, [])
+
+    def _blend(self) -> float | None:
+        """None to tune it."""
+        if isinstance(self.blend, str):
+            return None if isinstance(self.ridge, str) and not self.honest else 0.0
+        if self.blend and self.honest:
+            raise ValueError("An honest forest takes no blend: its standard errors would not hold.")
+        return float(self.blend)
 
     def predict_slopes(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The local slope of y in each linear feature, in the table's own units.

@@ -62,6 +62,7 @@ _ALLOWED: dict[str, list[_Check]] = {
         _real("a finite number of at least 0", lambda value: 0 <= value < math.inf),
         *_one_of("auto"),
     ],
+    "blend": [_real("a share in [0, 1]", lambda value: 0 <= value <= 1), *_one_of("auto")],
     "penalty": _one_of("adaptive", "moment", "identity"),
     "linear_features": [_COLUMNS, *_one_of("auto", "all")],
     "split_features": [_COLUMNS, *_one_of("all")],

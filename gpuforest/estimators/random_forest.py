@@ -128,11 +128,19 @@ class BaseRandomForest(BaseForest):
         model = self._without_rows()
         fitted, bin_mapper = model.first, model.bin_mapper
         forest, channels = fitted.forest, fitted.outputs
-        if forest.seeds.level_offsets.size:
-            raise ValueError(
-                "Splits on categories are not thresholds, so these trees cannot be exported. "
-                "Encode the categorical columns as numbers and fit again."
-            )
+        edges = bin_mapper.edges.copy()
+        for column, levels in enumerate(bin_mapper.schema.levels):
+            if levels and len(levels) > 2:
+                raise ValueError(
+                    "Splits on categories are not thresholds, so these trees cannot be exported. "
+                    "Encode the categorical columns as numbers and fit again."
+                )
+            if levels and len(levels) == 2 and not any(isinstance(each, str) for each in levels):
+                if (low := float(levels[0])) > (high := float(levels[1])):
+                    raise ValueError(
+                        f"Column {bin_mapper.schema.label(column)} has descending levels."
+                    )
+                edges[slice(*bin_mapper.offsets[column : column + 2])] = (low + high) / 2
         means, masses = forest.means, np.asarray(fitted.leaf_sizes, np.float64)
         if means.shape[1] > channels:
             warnings.warn(
@@ -147,7 +155,7 @@ class BaseRandomForest(BaseForest):
                 forest.trees.splits[span],
                 means[span] / forest.n_trees,
                 masses[span],
-                bin_mapper.edges,
+                edges,
                 bin_mapper.offsets,
             )
             for span in spans

@@ -6,6 +6,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.copies import cluster_copies
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.vectors import read_numbers, read_weights
 from gpuforest.estimators.quantiles import QuantilesMixin
@@ -70,6 +71,7 @@ class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, Quan
         weights = read_weights(backend, sample_weight, rows)
         data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         y, self.n_outputs_ = data.mask(runtime, y), y.shape[1]
+        data = cluster_copies(runtime, data, y)
         forest = self._train_forest(runtime, data, Equation(y), seed)
         shape = [self.n_outputs_] if self.n_outputs_ > 1 else []
 

@@ -28,7 +28,8 @@ class StandardErrorsMixin(BaseForest):
         """
         with self._request(X, needs_rows=return_std) as request:
             if return_std:
-                return _with_errors(request)
+                estimates, errors = _with_errors(request)
+                return request.shaped(estimates), request.shaped(errors)
             estimates = request.estimates()
             if any(model.blocks.treatments for model in request.model.first.models):
                 warn_of_gaps(estimates, "neighbours that differ in treatment")
@@ -40,16 +41,20 @@ class StandardErrorsMixin(BaseForest):
         with self._request(X, out_of_bag=True) as request:
             estimates, errors = _with_errors(request)
             reach = float(ndtri(0.5 + level / 2)) * errors
-            return request.xp.stack([estimates - reach, estimates + reach], axis=-1)
+            bounds = request.xp.stack([estimates - reach, estimates + reach], axis=2)
+            return request.shaped(request.model.within_support(bounds))
 
 
 def _with_errors(request: Request) -> tuple[Array, Array]:
-    """The forests are independent given the data, so their variances add."""
+    """Both (m, outputs). The forests are independent given the data, so their variances add."""
     request.require_honesty()
     estimates = variances = 0.0
     for forest in request.model.forests:
-        both = forest.estimates_with_errors(request.runtime, request.queries, request.to_host)
+        both = (
+            forest.estimates_with_errors(request.runtime, request.queries, request.to_host)
+            * forest.share
+        )
         estimates, variances = estimates + both[..., 0], variances + both[..., 1] ** 2
-    errors = request.shaped(np.sqrt(variances))
+    errors = np.sqrt(variances)
     warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)
-    return request.shaped(estimates), errors
+    return estimates, errors

@@ -32,6 +32,7 @@ class ForestSpec:
     rules: Rules
     sampling: Sampling
     categories: Categories
+    split_mask: Array | None  # (p,) bool: the columns that may be split on, unless that is all
     leaf_means: bool = False  # whether queries need the leaves' means, or else their members
 
     def with_rules(self, **changes: Any) -> "ForestSpec":
@@ -69,10 +70,13 @@ def _sizes(runtime: Runtime, trees: Trees, leaves: Leaves) -> Array:
 def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterator[TreeBatch]:
     backend, training, rules, sampling = runtime.backend, spec.training, spec.rules, spec.sampling
     stop = np.zeros(1, np.uint8)
+    if spec.split_mask is not None:  # the trees see the other columns as constant
+        masked = runtime.xp.where(spec.split_mask, training.X_binned, np.uint16(1))
+        training = training._replace(X_binned=masked)
+    ordering = spec.categories.sampling(runtime, sampling, len(training.X_binned))
 
     def grow(batch: slice) -> TreeBatch:
-        batch_keys = backend.asarray(keys[batch])
-        seeds = spec.categories.seeds(runtime, training, rules, sampling, batch_keys)
+        seeds = spec.categories.seeds(runtime, training, rules, ordering, keys[batch])
         trees, leaves, gains = backend.grow(training, rules, sampling, seeds, stop)
         if stop[0]:
             raise InterruptedError
@@ -83,9 +87,8 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
             )
         return TreeBatch(trees, seeds, gains, sizes, None, leaves)
 
-    tree_bytes = backend.growth_bytes(training, rules, sampling) + spec.categories.tree_bytes(
-        training
-    )
+    tree_bytes = backend.growth_bytes(training, rules, sampling)
+    tree_bytes += spec.categories.tree_bytes(training, ordering)
     budget = runtime.memory if spec.leaf_means else runtime.beside_cache(tree_bytes)
     threads, size = runtime.within_memory(tree_bytes, "Growing one tree", budget)
     size = min(size, backend.growth_batch(training.X_binned), -(-len(keys) // threads))

@@ -1,14 +1,15 @@
 """Categories: each tree puts a column's levels in an order of its own, and splits on that.
 
-The order is by mean label over the rows that choose the tree's splits, so it never sees a row that
-is out of bag or fills an honest leaf. Those same rows then find the order better than it is. A
-level therefore gets a place only if it is common, or if its mean is more signal than noise; the
-rest count as missing, as unseen levels do.
+The order is a draw from the posterior of the levels' effects. Strong evidence thus sorts the levels
+by their effects, and none at all shuffles them, which is as good as arbitrary codes. No level is
+ever left out. The evidence comes only from rows that choose the tree's splits, so it never sees a
+row that is out of bag or fills an honest leaf.
 
-Sums are of whole numbers, so they do not depend on the order in which a device adds them.
+Sums over rows are of whole numbers, so they do not depend on the order in which a device adds them.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,118 +18,233 @@ from gpuforest.backends.layout import (
     MISSING,
     Array,
     Labels,
+    NodeEquation,
     Rules,
     Sampling,
     Seeds,
     Training,
 )
 from gpuforest.backends.runtime import Runtime
-from gpuforest.data.table import Schema
+from gpuforest.forest.sampling import make_sampling
 
-_COMMON = 1 / 50  # of a tree's rows. So few levels can be common that their order cannot overfit.
-_FEWEST_ROWS = 3
+# Labels and weights are rounded to about so many steps. Their products then sum exactly in float64.
 _STEPS = 2**12
+# A tree orders its levels on no more rows than this, in all and for each level of a column.
+_ROWS, _ROWS_PER_LEVEL = 8192, 32
+# The shallow tree that takes the other columns' trend out of the labels.
+_TREND_DEPTH, _TREND_LEAF = 5, 16
+# Labels are clipped one range beyond the 1-99% range of a sample of them.
+_SAMPLE, _TAIL = 256, 2
+# The effects' variance is taken this many standard errors below its estimate: a tree overrates an
+# order that was fitted to its own rows, so one that is fitted to noise would do harm.
+_CAUTION = 2
+# As a share of the labels' variance. Above 0, so that the draws always break ties.
+_LEAST_VARIANCE = 1e-12
+
+
+class _Rows(NamedTuple):
+    """The rows on which a batch of trees orders its levels, one entry for each tree and row."""
+
+    trees: Array
+    rows: Array
+    weights: Array | None
+    # Two versions of the labels, centred within each tree: as they are, and less the trend. Each
+    # is times the weights, and comes with its variance (trees, 1).
+    labels: list[tuple[Array, Array]]
 
 
 @dataclass
 class Categories:
     columns: list[int]
     sizes: list[int]  # bins in each, MISSING included
-    shares: Array  # (n, columns), optional: _STEPS over the rows of a row's group with its level
     signals: Array  # (n, channels), or for classes (n, 1): what the levels are ordered by
+    shares: Array  # (n, columns), optional: _STEPS over the rows of a row's cluster with its level
 
     @classmethod
     def of(
-        cls, runtime: Runtime, schema: Schema, X_binned: Array, sampling: Sampling, signals: Array
+        cls,
+        runtime: Runtime,
+        levels: dict[int, int],
+        X_binned: Array,
+        clusters: Array,
+        signals: Array,
     ) -> "Categories":
-        """Two levels have only one order, so such a column is left as it is."""
-        xp = runtime.xp
-        sizes = {
-            j: len(levels) + 1
-            for j, levels in enumerate(schema.levels)
-            if levels and len(levels) > 2
-        }
+        """`levels` counts the levels of each column that has to be ordered."""
+        xp, sizes = runtime.xp, [count + 1 for count in levels.values()]
         shares = xp.empty(0)
-        if sizes and sampling.clusters.size:
+        if sizes and clusters.size:
             shares = xp.empty((len(X_binned), len(sizes)), np.float32)
-            for place, (column, size) in enumerate(sizes.items()):
-                cells = sampling.clusters.astype(np.int64) * size + X_binned[:, column]
+            for place, (column, size) in enumerate(zip(levels, sizes, strict=True)):
+                cells = clusters.astype(np.int64) * size + X_binned[:, column]
                 _, cell, rows = xp.unique(cells, return_inverse=True, return_counts=True)
                 shares[:, place] = xp.ceil(_STEPS / rows)[cell]
-        return cls(list(sizes), list(sizes.values()), shares, signals)
+        return cls(list(levels), sizes, signals, shares)
 
-    def tree_bytes(self, training: Training) -> int:
-        """Scratch for ordering one tree's levels, and for its copy of the bins."""
+    def sampling(self, runtime: Runtime, sampling: Sampling, n_rows: int) -> Sampling:
+        """Some of the clusters that choose each tree's splits, each drawn once."""
+        if not self.columns:
+            return sampling
+        rows = max(_ROWS, _ROWS_PER_LEVEL * max(self.sizes))
+        # Large clusters are few, and each is only one piece of evidence.
+        most = max(rows * sampling.n_clusters // n_rows, _ROWS_PER_LEVEL**2)
+        size = min(sampling.n_splitting or int(sampling.limits[0]), most)
+        return make_sampling(
+            runtime.backend, sampling.clusters, sampling.n_clusters, [size], sampling.bag_size
+        )
+
+    def tree_bytes(self, training: Training, sampling: Sampling) -> int:
+        """Scratch to order one tree's levels on this `sampling`, and for its copy of the bins."""
         if not self.columns:
             return 0
-        return 64 * len(training.X_binned) + training.X_binned.nbytes + 64 * max(self.sizes)
+        return (
+            96 * sampling.max_rows
+            + training.X_binned.nbytes
+            + 128 * max(self.sizes)
+            + 16 * sum(self.sizes)
+        )
 
     def seeds(
-        self, runtime: Runtime, training: Training, rules: Rules, sampling: Sampling, keys: Array
+        self,
+        runtime: Runtime,
+        training: Training,
+        rules: Rules,
+        sampling: Sampling,
+        keys: np.ndarray,
     ) -> Seeds:
-        xp, n_trees = runtime.xp, len(keys)
+        """For trees with these keys, on the host. `sampling` is from the method of that name."""
+        backend, xp, n_trees = runtime.backend, runtime.xp, len(keys)
         if not self.columns:
-            return Seeds(keys, xp.empty(0, np.int32), xp.empty((n_trees, 0), np.uint16))
-        drawn = runtime.backend.choosing_draws(sampling, keys, len(training.X_binned)) > 0
-        trees, rows = xp.nonzero(drawn)
-        labels = _labels(runtime, self.signals, rules, keys, drawn)[trees, rows]
+            return Seeds(
+                backend.asarray(keys), xp.empty(0, np.int32), xp.empty((n_trees, 0), np.uint16)
+            )
+        starts, offsets = (
+            np.cumsum([0, *self.sizes]),
+            np.full(training.X_binned.shape[1], -1, np.int32),
+        )
+        offsets[self.columns] = starts[:-1]
+        # With one rank for all levels, a tree sees only the other columns.
+        ranks = xp.ones((n_trees, starts[-1]), np.uint16)
+        seeds = Seeds(backend.asarray(keys), backend.asarray(offsets), ranks)
+        rows = self._rows(runtime, training, rules, sampling, seeds)
+        normals = backend.asarray(
+            [np.random.default_rng(key).normal(size=starts[-1]) for key in keys]
+        )
+
+        for place, (column, size) in enumerate(zip(self.columns, self.sizes, strict=True)):
+            cells = rows.trees * size + training.X_binned[rows.rows, column]
+
+            def sums(addends: Array | float, cells: Array = cells, size: int = size) -> Array:
+                return _sums(runtime, cells, addends, n_trees * size).reshape(n_trees, size)[:, 1:]
+
+            # How many independent rows each level's mean is worth.
+            masses = counts = evidence = sums(1.0)
+            if self.shares.size:
+                evidence = sums(self.shares[rows.rows, place].astype(np.float64)) / _STEPS
+            if rows.weights is not None:
+                masses = sums(rows.weights)
+                evidence = evidence * masses**2 / xp.maximum(sums(rows.weights**2) * counts, 1)
+            own = slice(starts[place] + 1, starts[place + 1])
+            (raw, raw_signal), (detrended, signal) = (
+                _draw_effects(
+                    runtime,
+                    sums(labels) / xp.maximum(masses, 1),
+                    variances,
+                    evidence,
+                    normals[:, own],
+                )
+                for labels, variances in rows.labels
+            )
+            effects = xp.where(signal >= raw_signal, detrended, raw)
+            ranks[:, own] = xp.argsort(xp.argsort(effects, axis=1, kind="stable"), axis=1) + 1
+            ranks[:, starts[place]] = MISSING
+        return seeds
+
+    def _rows(
+        self, runtime: Runtime, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds
+    ) -> _Rows:
+        xp, n_trees, classes = runtime.xp, len(seeds.keys), rules.labels == Labels.CLASSES
+        plain = Training(training.X_binned, self.signals, training.weights, NodeEquation.none(xp))
+        labels = int(Labels.CLASSES if classes else Labels.VALUES)
+        shallow = Rules(
+            labels, rules.channels, False, rules.max_features, _TREND_DEPTH, 2, _TREND_LEAF
+        )
+        grown, (begins, ends, rows), _ = runtime.backend.grow(
+            plain, shallow, sampling, seeds, np.zeros(1, np.uint8)
+        )
+        leaves = xp.searchsorted(ends, xp.arange(len(rows)), side="right")
+        trees = (xp.searchsorted(grown.offsets, xp.arange(len(ends)), side="right") - 1)[leaves]
+
+        # With several channels, each tree orders by one, at random.
+        channels = (seeds.keys[:, -1] % rules.channels).astype(np.int64)[trees]
+        y = 1.0 * (self.signals[rows, 0] == channels) if classes else self.signals[rows, channels]
+        y = _in_steps(runtime, y, trees, begins[grown.offsets[:-1]], ends[grown.offsets[1:] - 1])
         weights = xp.ceil(training.weights[rows] * _STEPS) if training.weights.size else None
 
-        ranks = []
-        for place, (column, size) in enumerate(zip(self.columns, self.sizes, strict=True)):
-            cells = trees * size + training.X_binned[rows, column]
+        def weighted(values: Array) -> Array:
+            return values if weights is None else values * weights
 
-            def sums(addends: Array | None, cells: Array = cells, size: int = size) -> Array:
-                # Not `bincount`: CuPy's takes a copy of all the bins for each block of threads.
-                totals = xp.zeros(n_trees * size)
-                xp.add.at(totals, cells, 1.0 if addends is None else addends)
-                return totals.reshape(n_trees, size)[:, 1:]
+        def means(cells: Array, values: Array, count: int) -> Array:
+            return _sums(runtime, cells, weighted(values), count) / _sums(
+                runtime, cells, weighted(1.0), count
+            )
 
-            counts, totals = sums(None), sums(labels)
-            clusters = sums(self.shares[rows, place]) / _STEPS if self.shares.size else counts
-            placed = _placed(runtime, counts, clusters, totals, sums(labels * labels))
-            if weights is not None:
-                counts, totals = sums(weights), sums(weights * labels)
-            means = xp.where(placed, totals / xp.maximum(counts, 1), np.inf)
-            order = xp.argsort(xp.argsort(means, axis=1, kind="stable"), axis=1) + 1
-            ranks += [xp.full((n_trees, 1), MISSING), xp.where(placed, order, MISSING)]
-
-        offsets = np.full(training.X_binned.shape[1], -1, np.int32)
-        offsets[self.columns] = np.cumsum([0, *self.sizes[:-1]])
-        level_ranks = xp.ascontiguousarray(xp.concatenate(ranks, axis=1).astype(np.uint16))
-        return Seeds(keys, runtime.backend.asarray(offsets), level_ranks)
+        versions = []
+        for cells, count in ((trees, n_trees), (leaves, len(ends))):
+            centred = y - xp.rint(means(cells, y, count))[cells]
+            # Rounded, so that the weighted squares still sum exactly.
+            squares = centred * centred if weights is None else xp.ceil(centred * centred / _STEPS)
+            variances = means(trees, squares, n_trees) * (1 if weights is None else _STEPS)
+            versions.append((weighted(centred), xp.maximum(variances, 1)[:, None]))
+        return _Rows(trees, rows, weights, versions)
 
 
-def _labels(runtime: Runtime, targets: Array, rules: Rules, keys: Array, drawn: Array) -> Array:
-    """(trees, n) whole numbers. With several channels, each tree orders by one, at random."""
+def _sums(runtime: Runtime, cells: Array, addends: Array | float, count: int) -> Array:
+    """Not `bincount`: CuPy's takes a copy of all the bins for each block of threads."""
+    totals = runtime.xp.zeros(count)
+    runtime.xp.add.at(totals, cells, addends)
+    return totals
+
+
+def _in_steps(runtime: Runtime, y: Array, trees: Array, begins: Array, ends: Array) -> Array:
+    """Each tree's run of `y` as whole numbers up to _STEPS, with wild values clipped."""
     xp = runtime.xp
-    channels = (keys[:, -1] % rules.channels).astype(np.int64)
-    if rules.labels == Labels.CLASSES:
-        return (targets[:, 0] == channels[:, None]).astype(np.float64)
-    labels = targets.T[channels]
-    low = xp.where(drawn, labels, np.inf).min(axis=1, keepdims=True)
-    high = xp.where(drawn, labels, -np.inf).max(axis=1, keepdims=True)
-    return xp.rint(
-        (xp.clip(labels, low, high) - low) / xp.maximum(high - low, LEAST_REACH) * 2 * _STEPS
+    lows, highs = xp.full(len(ends), np.inf), xp.full(len(ends), -np.inf)
+    xp.minimum.at(lows, trees, y)
+    xp.maximum.at(highs, trees, y)
+    sample = xp.sort(
+        y[begins[:, None] + xp.arange(_SAMPLE) * (ends - begins)[:, None] // _SAMPLE], axis=1
     )
+    low, high = sample[:, _TAIL], sample[:, -1 - _TAIL]
+    # Labels that are nearly always the same have no range, and nothing wild.
+    reach = xp.where(high > low, high - low, np.inf)
+    lows, highs = xp.maximum(lows, low - reach), xp.minimum(highs, high + reach)
+    scales = _STEPS / xp.maximum(highs - lows, LEAST_REACH)
+    return xp.rint((xp.clip(y, lows[trees], highs[trees]) - lows[trees]) * scales[trees])
 
 
-def _placed(
-    runtime: Runtime, counts: Array, clusters: Array, totals: Array, squares: Array
-) -> Array:
-    """Which levels earn a place, by a one-way analysis of variance. Arrays are (trees, levels)."""
+def _draw_effects(
+    runtime: Runtime, means: Array, variances: Array, evidence: Array, normals: Array
+) -> tuple[Array, Array]:
+    """A posterior draw of each level's effect, and the share of the variance that the effects have.
+
+    Arrays are (trees, levels). In units of the labels' spread, a mean of n rows has the expected
+    square ``signal + (1 - signal) / n``, from which the signal is estimated. A lone row tells
+    nothing of it.
+    """
     xp = runtime.xp
 
     def over_levels(values: Array) -> Array:
-        return values.sum(axis=1, keepdims=True)
+        return runtime.backend.sum_rows(values)[:, None]
 
-    rows, levels = xp.maximum(over_levels(counts), 1), over_levels(counts > 0)
-    explained = over_levels(totals**2 / xp.maximum(counts, 1))
-    noise = (over_levels(squares) - explained) / xp.maximum(rows - levels, 1)
-    spare = xp.maximum(levels - 1, 1)
-    between = explained - over_levels(totals) ** 2 / rows
-    # The variance of the levels' true means, less two standard errors of what noise alone gives.
-    chance = 1 + 2 * xp.sqrt(2 / spare + 2 / xp.maximum(rows - levels, 1))
-    signal = (between - spare * noise * chance) / rows
-    reliable = (clusters >= _FEWEST_ROWS) & (signal * clusters > noise)
-    return reliable | ((counts > 0) & (clusters >= _COMMON * over_levels(clusters)))
+    means, rows = means / xp.sqrt(variances), xp.maximum(evidence, 1)
+    repeats = 1 - 1 / rows
+    excess = over_levels((rows - 1) * means**2 - repeats)
+    error = xp.sqrt(2 * over_levels(repeats**2))
+    signal = (excess - _CAUTION * error) / xp.maximum(over_levels((rows - 1) * repeats), 1)
+    signal = xp.clip(signal, _LEAST_VARIANCE, 1 - _LEAST_VARIANCE)
+    # A normal prior would shrink a lone large effect away. The largest of L squared normals is
+    # about 2 log L, so a level beyond that has a prior of its own.
+    chance = 2 * np.log(means.shape[1]) + 2 * _CAUTION
+    priors = xp.maximum(signal, repeats * (means**2 - chance / rows))
+    shrunk = priors * evidence / (priors * evidence + 1 - signal)
+    return shrunk * means + xp.sqrt(priors * (1 - shrunk)) * normals, signal

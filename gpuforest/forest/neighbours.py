@@ -21,7 +21,7 @@ from gpuforest.backends.layout import (
     Trees,
 )
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
-from gpuforest.forest.model import Batch, Forest, Queries, join_leaves, leaves_bytes
+from gpuforest.forest.model import Batch, Forest, Queries, join_leaves
 
 Work: TypeAlias = Callable[[Batch, Neighbourhoods], Any]
 
@@ -38,10 +38,12 @@ def map_neighbourhoods(
     prepare: Callable[[Leaves], Work],
     query_bytes: float,
     min_leaf_size: int = 0,
+    member_bytes: float = 0,
 ) -> Iterator[Any]:
     """Apply ``prepare(leaves)`` to each batch of queries, for which it needs `query_bytes` each.
 
-    With a `min_leaf_size`, leaves are widened to it.
+    With a `min_leaf_size`, leaves are widened to it. `prepare` may keep `member_bytes` for each
+    member of the leaves that it is given.
     """
     if forest.leaves is None and forest.leaves_bytes <= runtime.cache_memory:
         whole_leaves(runtime, forest)
@@ -59,15 +61,7 @@ def map_neighbourhoods(
     if forest.leaves is not None and not min_leaf_size:
         yield from in_round(queries, None, forest.leaves)
         return
-    # A subtree that has just reached a size is seldom three times as large.
-    visits = forest.visits + forest.n_trees * min(
-        3 * min_leaf_size, forest.members / forest.n_trees
-    )
-    members = 0 if forest.leaves is not None else int(visits)
-    held_bytes = 8 * forest.n_trees + leaves_bytes(forest.n_trees, members)
-    held_bytes += _WIDENING_BYTES * forest.n_trees if min_leaf_size else 0
-    refuse_beyond(runtime.memory, 2 * held_bytes, "One query's neighbours", "Raise max_memory.")
-    for rows in spans(queries.size, runtime.memory // (2 * held_bytes)):
+    for rows in spans(queries.size, _round_size(runtime, forest, min_leaf_size, member_bytes)):
         own = queries.within(rows)
         found = runtime.stack(forest.map(runtime, own, partial(forest.find, runtime)), own.size)
         if forest.leaves is None:
@@ -76,6 +70,27 @@ def map_neighbourhoods(
             yield from in_round(
                 own, *widen_leaves(runtime, forest.trees, forest.leaves, found, min_leaf_size)
             )
+
+
+def _round_size(runtime: Runtime, forest: Forest, min_leaf_size: int, member_bytes: float) -> int:
+    """How many queries' leaves fit in half of the memory."""
+    room, trees = runtime.memory // 2, forest.n_trees
+    if forest.leaves is None:
+        member_bytes += 4
+    else:  # those take their part of it
+        room = max(room - forest.leaves_bytes, room // 4)
+    query_bytes = trees * (24 + _WIDENING_BYTES * (min_leaf_size > 0))
+    # A subtree that has just reached a size is seldom three times as large.
+    visits = forest.visits + min(3 * min_leaf_size * trees, forest.members)
+    refuse_beyond(
+        runtime.memory,
+        2 * (query_bytes + member_bytes * visits),
+        "One query's neighbours",
+        "Raise max_memory.",
+    )
+    # However many the queries, they visit no more than all the members.
+    sharing = (room - member_bytes * forest.members) // query_bytes
+    return int(max(1, sharing, room // (query_bytes + member_bytes * visits)))
 
 
 def widen_leaves(
@@ -140,7 +155,7 @@ def _refill(
 
 
 def _visited_leaves(runtime: Runtime, forest: Forest, found: Array, size: int) -> Neighbourhoods:
-    """Copies of just the leaves in `found`, widened to `size`. It is renumbered to match."""
+    """Just the leaves in `found`, widened to `size`. It is renumbered to match."""
     xp = runtime.xp
 
     def keep(span: slice, trees: Trees, leaves: Leaves) -> tuple[slice, Leaves]:
@@ -148,6 +163,8 @@ def _visited_leaves(runtime: Runtime, forest: Forest, found: Array, size: int) -
         alone = replace(runtime, n_jobs=1, verbose=False)
         found[:, span], (begins, ends, members) = widen_leaves(alone, trees, leaves, own, size)
         sizes = ends - begins
+        if int(sizes.sum()) >= len(members):  # widened leaves overlap
+            return span, Leaves(begins, ends, members)
         ends = xp.cumsum(sizes)
         positions = xp.arange(int(sizes.sum()))
         positions += (begins - (ends - sizes))[xp.searchsorted(ends, positions, side="right")]
@@ -158,7 +175,13 @@ def _visited_leaves(runtime: Runtime, forest: Forest, found: Array, size: int) -
         found[:, span] += (found[:, span] >= 0) * base
         base += len(leaves.ends)
         parts.append(leaves)
-    return Neighbourhoods(found, join_leaves(runtime, parts))
+    starts = np.cumsum([0, *(len(part.members) for part in parts)]).tolist()
+    begins, ends = (
+        xp.concatenate([part[side] + start for part, start in zip(parts, starts, strict=False)])
+        for side in (0, 1)
+    )
+    members = runtime.join([parts.pop(0).members for _ in range(len(parts))])
+    return Neighbourhoods(found, Leaves(begins, ends, members))
 
 
 def weight_matrix(

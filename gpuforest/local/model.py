@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.layout import MISSING, Array, Leaves, LocalData, Neighbourhoods, Summaries
+from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, Summaries
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.forest.model import Batch, Forest, Queries
@@ -40,6 +40,12 @@ class LocalFits(NamedTuple):
     summaries: Summaries
     origins: Array  # (m, width + 1): what each query subtracts from `LocalData`'s columns
     systems: Systems
+    # (m, q): how far the query lies beyond its origin, outside the features' ranges. None for
+    # training rows.
+    beyond: Array | None
+
+    def penalties(self, penalty: Penalty) -> Array:
+        return self.systems.penalties(penalty, self.batch.rows)
 
 
 @dataclass
@@ -53,6 +59,8 @@ class LocalModel:
     penalty: Penalty
     light_slopes: bool = False  # whether slopes may take less than the predictions' penalty
     bounds: tuple[float, float] | None = None  # of estimates
+    # The ends of y's range at which it piles up, and so cannot pass. Intervals stay within them.
+    support: tuple[float | None, float | None] = (None, None)
     # The summaries of the forest's own leaves, while it keeps those.
     summaries: Summaries | None = field(default=None, init=False)
 
@@ -91,9 +99,10 @@ class LocalModel:
         for a whole `inverse`. Leaves are widened to `min_leaf_size`.
         """
 
+        size = summary_size(self.data, widened=min_leaf_size > 0)
+
         def prepare(leaves: Leaves) -> Callable[[Batch, Neighbourhoods], Array]:
             summaries = self.summaries if leaves is forest.leaves else None
-            size = summary_size(self.data, widened=min_leaf_size > 0)
             summaries = summaries or summarise(runtime, leaves, self.data, size)
             if leaves is forest.leaves and self.summaries is None:
                 self.summaries = runtime.finished(summaries)
@@ -102,7 +111,14 @@ class LocalModel:
             )
 
         query_bytes = self.query_bytes(forest.n_trees, errors, inverse)
-        return map_neighbourhoods(runtime, forest, queries, prepare, query_bytes, min_leaf_size)
+        # A summary has a matrix and a vector, and a typical leaf is half again the least size.
+        typical = max(1.5 * min_leaf_size, forest.visits / forest.n_trees)
+        member_bytes = (
+            8 * (self.blocks.width + 3) ** 2 / max(size, typical) * min(1, typical / size)
+        )
+        return map_neighbourhoods(
+            runtime, forest, queries, prepare, query_bytes, min_leaf_size, member_bytes
+        )
 
     def query_bytes(self, trees: int = 0, errors: int = 0, inverse: bool = False) -> int:
         """Scratch for a few matrices of float64, twenty vectors, and each tree's influences."""
@@ -114,10 +130,12 @@ class LocalModel:
     ) -> LocalFits:
         values, gaps = self.features.of_queries(runtime, batch, self.data.linear)
         origins = runtime.xp.zeros((len(values), self.blocks.width + 1))
-        origins[:, : values.shape[1]], origins[:, -1] = values, self.y_origin
+        inside = values if batch.values is None else runtime.xp.clip(values, *self.features.ranges)
+        origins[:, : values.shape[1]], origins[:, -1] = inside, self.y_origin
+        beyond = None if batch.values is None else values - inside
         moments = runtime.backend.moments(neighbourhoods, summaries, self.data, origins)
         systems = self._systems(runtime, moments, origins, gaps)
-        return LocalFits(runtime, batch, neighbourhoods, summaries, origins, systems)
+        return LocalFits(runtime, batch, neighbourhoods, summaries, origins, systems, beyond)
 
     def _systems(self, runtime: Runtime, moments: Array, origins: Array, gaps: Array) -> Systems:
         backend, xp, blocks = runtime.backend, runtime.xp, self.blocks
@@ -142,13 +160,33 @@ class LocalModel:
             systems.active[:, products] &= systems.active[:, : blocks.features].copy()
         return systems
 
-    def _reading(self, fits: LocalFits) -> tuple[float, Array]:
+    def _reading(self, fits: LocalFits, penalties: Array) -> tuple[float, Array]:
         """Each reported value as ``constant * mean y + weights · slopes``, weights (m, r, q)."""
-        xp, means = fits.runtime.xp, fits.systems.means
-        if not self.blocks.treatments:
-            return 1.0, -means[:, None, :]
-        chosen = xp.eye(means.shape[1])[self.blocks.effects]
-        return 0.0, xp.broadcast_to(chosen, (len(means), *chosen.shape))
+        xp, means, blocks = fits.runtime.xp, fits.systems.means, self.blocks
+        if not blocks.treatments:
+            return 1.0, (self._continued(fits, penalties, slice(None)) - means)[:, None, :]
+        weights = xp.zeros((len(means), blocks.treatments, blocks.regressors))
+        for effect, (t, products) in enumerate(blocks.products(blocks.regressors)):
+            weights[:, effect, t] = 1
+            weights[:, effect, products] = self._continued(fits, penalties, products)
+        return 0.0, weights
+
+    def _continued(self, fits: LocalFits, penalties: Array, slopes: slice) -> Array | float:
+        """How far beyond the data these slopes are followed.
+
+        At a distance d from neighbours of variance v, a penalty of λ d² would halve a slope at
+        d = √(v / λ), and from there on turn the trend back. It is followed that far, and then
+        stays level. Without a penalty it goes on for ever.
+        """
+        if fits.beyond is None:
+            return 0.0
+        xp, systems, count = fits.runtime.xp, fits.systems, self.blocks.features
+        active = systems.active[:, slopes]
+        ridges = penalties[:, slopes] / xp.where(active, systems.second_moments[:, slopes], 1.0)
+        spreads = xp.sqrt(xp.where(active, systems.variances[:, :count], 1.0))
+        with np.errstate(divide="ignore", over="ignore"):
+            reach = spreads / xp.sqrt(abs(ridges))
+        return xp.clip(fits.beyond, -reach, reach)
 
     def _estimates(self, fits: LocalFits, constant: float, weights: Array, slopes: Array) -> Array:
         backend, xp, systems = fits.runtime.backend, fits.runtime.xp, fits.systems
@@ -161,15 +199,18 @@ class LocalModel:
 
     def estimates(self, fits: LocalFits, penalty: Penalty | None = None) -> Array:
         """(m, reported)."""
-        slopes = fits.systems.slopes(fits.systems.penalties(penalty or self.penalty))
-        return self._estimates(fits, *self._reading(fits), slopes)
+        penalties = fits.penalties(penalty or self.penalty)
+        return self._estimates(
+            fits, *self._reading(fits, penalties), fits.systems.slopes(penalties)
+        )
 
     def estimates_with_errors(self, fits: LocalFits) -> Array:
         """(m, reported, 2)."""
         xp, systems = fits.runtime.xp, fits.systems
-        constant, weights = self._reading(fits)
+        penalties = fits.penalties(self.penalty)
+        constant, weights = self._reading(fits, penalties)
         sides = xp.concatenate([systems.with_y[:, None, :], weights], axis=1)
-        solutions = systems.solve(systems.penalties(self.penalty), sides)
+        solutions = systems.solve(penalties, sides)
         slopes = solutions[:, 0]
         errors = self._errors(fits, slopes, systems.lever_forms(solutions[:, 1:], constant))
         return xp.stack([self._estimates(fits, constant, weights, slopes), errors], axis=2)
@@ -177,7 +218,7 @@ class LocalModel:
     def slopes(self, fits: LocalFits, with_errors: bool = False) -> Array:
         """(m, q), or (m, q, 2) with their standard errors. For equations without treatments."""
         xp, systems = fits.runtime.xp, fits.systems
-        penalties = systems.penalties(self.penalty)
+        penalties = fits.penalties(self.penalty)
         light = xp.minimum(penalties, _LIGHT_PENALTY * systems.second_moments)
         inverse = systems.inverse(light)
         kept = 1 - systems.bounded(light) * inverse.diagonal(0, 1, 2)
@@ -200,8 +241,8 @@ class LocalModel:
         agreed = xp.maximum(_AGREED_SPREAD * self.features.spreads, 1 / MAX_MAGNITUDE)
         variances = systems.variances[:, :count]
         spreads = xp.where(systems.active[:, :count], xp.sqrt(abs(variances)), agreed)
-        known = fits.batch.X_binned[:, self.features.columns] != MISSING
-        distances = abs(systems.means[:, :count]) / spreads * known
+        known = ~self.features.gaps(fits.batch.X_binned)
+        distances = abs(systems.means[:, :count] - fits.beyond) / spreads * known
         return distances.max(axis=1) if count else xp.zeros(len(distances))
 
     def _errors(self, fits: LocalFits, slopes: Array, levers: Array) -> Array:

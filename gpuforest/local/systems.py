@@ -28,6 +28,10 @@ class Penalty:
     ridge: float
     shares: Array
     relative: bool
+    # On a small table, a training row is predicted with the shares (folds, regressors) that were
+    # learnt without its fold. `folds` is (n,) uint8.
+    fold_shares: Array | None = None
+    folds: Array | None = None
 
 
 def _switched_off(second_moments: Array) -> Array:
@@ -56,9 +60,13 @@ class Systems:
         self.magnitudes = self.second_moments if magnitudes is None else magnitudes * scale
         self.active = ~absent & (self.variances > _CONSTANT * self.magnitudes + _LEAST_VARIANCE)
 
-    def penalties(self, penalty: Penalty) -> Array:
-        base = penalty.ridge * penalty.shares
-        return base * self.second_moments if penalty.relative else base[None, :]
+    def penalties(self, penalty: Penalty, rows: Array) -> Array:
+        """`rows` are the training rows that the queries are, if they are out of bag."""
+        shares = penalty.shares[None, :]
+        if rows.size and penalty.fold_shares is not None and penalty.folds is not None:
+            shares = penalty.fold_shares[penalty.folds[rows]]
+        base = penalty.ridge * shares
+        return base * self.second_moments if penalty.relative else base
 
     def bounded(self, penalties: Array) -> Array:
         xp, heaviest = self.backend.xp, _switched_off(self.magnitudes)

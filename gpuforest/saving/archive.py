@@ -5,8 +5,10 @@ Nothing in a file is ever run.
 
 import json
 import os
+import shutil
 import uuid
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -19,7 +21,8 @@ class Archive(NamedTuple):
 
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
-    """Replace `path` in one step, or not at all. An array with several names is stored once."""
+    """Replace `path` in one step, or not at all. Its permissions stay."""
+    # An array with several names is stored once.
     first_names: dict[int, str] = {}
     stored: dict[str, Any] = {}
     aliases = {}
@@ -29,16 +32,21 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         else:
             aliases[name] = first_names[id(array)]
     document = json.dumps(archive.fields | {"aliases": aliases})
-    path = Path(path).resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
+            if target.exists():  # before there is anything to read
+                shutil.copymode(target, draft)
             np.savez(file, document=np.frombuffer(document.encode(), np.uint8), **stored)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def read_archive(file: IO[bytes]) -> Archive:

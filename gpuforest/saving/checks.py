@@ -42,6 +42,7 @@ def _check_bins(bin_mapper: BinMapper) -> None:
         0 < columns <= MAX_COLUMNS and len(bin_mapper.schema.names or [0] * columns) == columns,
         "columns",
     )
+    require(len(bin_mapper.schema.kinds or [0] * columns) == columns, "columns")
     _array(bin_mapper.edges, np.float64, "edges", (len(bin_mapper.edges),))
     _offsets(bin_mapper.offsets, columns, len(bin_mapper.edges), 0, MAX_BIN - 1, "edges")
     require(
@@ -120,8 +121,18 @@ def _check_equation(model: LocalModel, rows: int, columns: int) -> None:
         "training rows",
         (rows, blocks.width),
     )
+    _array(features.bins, np.uint16, "linear features", (2, count))
+    _array(features.ranges, np.float64, "linear features", (2, count))
+    require((features.bins[0] > 0) & (features.ranges[0] <= features.ranges[1]), "linear features")
     _array(y, np.float64, "training rows", (rows,))
     _array(model.penalty.shares, np.float64, "penalties", (blocks.regressors,))
+    fold_shares, folds = model.penalty.fold_shares, model.penalty.folds
+    require((fold_shares is None) == (folds is None), "penalties")
+    if fold_shares is not None and folds is not None:
+        _array(fold_shares, np.float64, "penalties", (len(fold_shares), blocks.regressors))
+        _array(folds, np.uint8, "penalties", (rows,))
+        require(folds < len(fold_shares), "penalties")
+    require(len(model.support) == 2 and np.isfinite([end or 0 for end in model.support]), "bounds")
     require(np.isfinite([model.y_origin, model.penalty.ridge, *(model.bounds or ())]), "penalties")
 
 
@@ -136,6 +147,7 @@ def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, output
     )
     _array(fitted.weights, np.float64, "weights", (0,), (rows,))
     require(fitted.weights > 0, "weights")
+    require(np.isfinite(fitted.share), "shares")
     if fitted.leaf_sizes is not None:
         _array(fitted.leaf_sizes, np.uint32, "leaf sizes", (leaves,))
     for model in fitted.models:

@@ -55,6 +55,7 @@ def pack(saved: Saved) -> Archive:
             k: _pack_value(v, f"attributes/{k}", arrays) for k, v in saved.attributes.items()
         },
         "column_names": mapper.schema.names,
+        "column_kinds": mapper.schema.kinds,
         "levels": mapper.schema.levels,
         "output_shape": saved.model.output_shape,
         "forests": [
@@ -75,7 +76,7 @@ def unpack(archive: Archive) -> Saved:
             )
         archive = _MIGRATIONS[version](archive)
     fields, arrays = archive
-    schema = Schema(fields["column_names"], fields["levels"])
+    schema = Schema(fields["column_names"], fields["levels"], fields["column_kinds"])
     forests = [
         _unpack_forest(forest, _within(arrays, f"forests/{number}/"))
         for number, forest in enumerate(fields["forests"])
@@ -116,6 +117,7 @@ def _pack_forest(fitted: FittedForest, folder: str, arrays: Arrays) -> dict[str,
     arrays |= {folder + name: array for name, array in own.items() if array is not None}
     return {
         "outputs": fitted.outputs,
+        "share": fitted.share,
         "sampler": SAMPLER,
         "n_clusters": sampling.n_clusters,
         "bag_size": sampling.bag_size,
@@ -154,7 +156,12 @@ def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
         for number, equation in enumerate(fields["equations"])
     ]
     return FittedForest(
-        forest, models, arrays["weights"], fields["outputs"], arrays.get("leaf_sizes")
+        forest,
+        models,
+        arrays["weights"],
+        fields["outputs"],
+        arrays.get("leaf_sizes"),
+        fields["share"],
     )
 
 
@@ -164,11 +171,15 @@ def _pack_equation(model: LocalModel, folder: str, arrays: Arrays) -> dict[str, 
         "feature_centres": model.features.centres,
         "feature_spreads": model.features.spreads,
         "feature_steps": model.features.steps,
+        "feature_bins": model.features.bins,
+        "feature_ranges": model.features.ranges,
         "design": model.data.linear,
         "y": model.data.y,
         "penalty_shares": model.penalty.shares,
+        "penalty_fold_shares": model.penalty.fold_shares,
+        "penalty_folds": model.penalty.folds,
     }
-    arrays |= {folder + name: array for name, array in own.items()}
+    arrays |= {folder + name: array for name, array in own.items() if array is not None}
     return {
         "treatments": model.blocks.treatments,
         "instrumented": model.blocks.instrumented,
@@ -177,6 +188,7 @@ def _pack_equation(model: LocalModel, folder: str, arrays: Arrays) -> dict[str, 
         "relative_penalty": model.penalty.relative,
         "light_slopes": model.light_slopes,
         "bounds": model.bounds,
+        "support": model.support,
     }
 
 
@@ -186,15 +198,21 @@ def _unpack_equation(fields: dict[str, Any], arrays: Arrays, weights: np.ndarray
         arrays["feature_centres"],
         arrays["feature_spreads"],
         arrays["feature_steps"],
+        arrays["feature_bins"],
+        arrays["feature_ranges"],
     )
+    cross_fitted = arrays.get("penalty_fold_shares"), arrays.get("penalty_folds")
     return LocalModel(
         features,
         Blocks(len(features.columns), fields["treatments"], fields["instrumented"]),
         LocalData(arrays["design"], arrays["y"], weights),
         fields["y_origin"],
-        Penalty(fields["ridge"], arrays["penalty_shares"], fields["relative_penalty"]),
+        Penalty(
+            fields["ridge"], arrays["penalty_shares"], fields["relative_penalty"], *cross_fitted
+        ),
         fields["light_slopes"],
         fields["bounds"],
+        fields["support"],
     )
 
 

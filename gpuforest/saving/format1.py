@@ -6,6 +6,8 @@ Format 1's document mirrored the classes of release 0.1.0: an object was ``{"typ
 
 from typing import Any
 
+import numpy as np
+
 from gpuforest.saving.archive import Archive
 
 _KINDS = {
@@ -57,6 +59,7 @@ def migrate(archive: Archive) -> Archive:
         entries |= {folder + name: _part(model, path) for name, path in _MODEL_ARRAYS.items()}
     forest = {
         "outputs": shape[0] if shape else 1,
+        "share": 1.0,
         "sampler": 1,
         "n_clusters": _part(fitted, "forest sampling n_units"),
         "bag_size": _part(fitted, "forest sampling bag"),
@@ -71,12 +74,21 @@ def migrate(archive: Archive) -> Archive:
         "parameters": dict(old["parameters"]["dict"]),
         "attributes": dict(old["attributes"]["dict"]),
         "column_names": _part(fitted, "ranker schema names"),
+        "column_kinds": None,
         "levels": _part(fitted, "ranker schema levels"),
         "output_shape": shape,
         "forests": [forest],
     }
     # The old entries stay, for the parameters and attributes that name them.
     renamed = {name: archive.arrays[entry["array"]] for name, entry in entries.items() if entry}
+    for number in range(len(models)):
+        # Every bin but that of missing values counted, and every query was fitted where it was.
+        folder = f"forests/0/equations/{number}/"
+        count = len(renamed[folder + "feature_columns"])
+        renamed[folder + "feature_bins"] = np.array([[1], [65_535]], np.uint16).repeat(
+            count, axis=1
+        )
+        renamed[folder + "feature_ranges"] = np.array([[-1e100], [1e100]]).repeat(count, axis=1)
     return Archive(fields, archive.arrays | renamed)
 
 
@@ -89,4 +101,5 @@ def _equation(model: Any) -> dict[str, Any]:
         "relative_penalty": _part(model, "penalty relative"),
         "light_slopes": _part(model, "light_slopes"),
         "bounds": _part(model, "bounds"),
+        "support": (None, None),
     }

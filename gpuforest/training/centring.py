@@ -4,6 +4,7 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.local.equation import Equation
+from gpuforest.training.outliers import tame_outcomes
 from gpuforest.training.settings import LocalSettings, Settings
 from gpuforest.training.train import train
 
@@ -18,7 +19,9 @@ def expected(
     """To centre a forest of `n_trees`. Unless `linear`, it keeps to the target's range."""
     local = LocalSettings(linear_features="auto" if linear else [])
     settings = Settings(max(_FEWEST_TREES, n_trees // _TREE_SHARE), seed, local=local)
-    forest = train(runtime, data, Equation(target[:, None]), settings)
+    # Wild values are left out: spread over their neighbours, they would make those wild too.
+    tame = tame_outcomes(runtime, data, Equation(target[:, None]), settings)
+    forest = train(runtime, data, Equation(tame), settings)
     means = forest.predict_oob(runtime)[:, 0]
     return runtime.xp.where(runtime.xp.isnan(means), target.mean(), means)
 

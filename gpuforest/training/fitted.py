@@ -32,6 +32,7 @@ class FittedForest:
     weights: Array  # as `Training.weights`
     outputs: int  # numbers in one row's estimate: outcomes, classes or effects
     leaf_sizes: Array | None = None  # kept only where the training rows are not
+    share: float = 1.0  # what its estimates are multiplied by in a model
     report: Report = field(init=False, repr=False)  # only straight from training
 
     def estimates(self, runtime: Runtime, queries: Queries) -> Iterator[Array]:
@@ -49,18 +50,25 @@ class FittedForest:
         return runtime.stack(self.estimates(runtime, queries), queries.size)
 
     def estimates_with_errors(self, runtime: Runtime, queries: Queries, to_host: bool) -> Array:
-        """(m, outputs, 2)."""
-        parts = []
+        """(m, outputs, 2).
+
+        A forest that is not honest is one of wild values. Each of its estimates rests on a row or
+        two, and is as unsure as it is large.
+        """
+        xp, parts = np if to_host else runtime.xp, []
+        if not self.forest.sampling.n_splitting:
+            estimates = runtime.stack(self.estimates(runtime, queries), queries.size, to_host)
+            return xp.stack([estimates, abs(estimates)], axis=2)
         for model in self.models:
             read, errors = model.estimates_with_errors, model.blocks.reported
             batches = model.map(runtime, self.forest, queries, read, errors)
             parts.append(runtime.stack(batches, queries.size, to_host))
-        return (np if to_host else runtime.xp).concatenate(parts, axis=1)
+        return xp.concatenate(parts, axis=1)
 
 
 @dataclass
 class FittedModel:
-    """Estimates are the sum of the forests'. Neighbours and leaves are those of the first."""
+    """Estimates add the forests', each times its share. Neighbours are the first forest's."""
 
     bin_mapper: BinMapper
     forests: list[FittedForest]
@@ -78,11 +86,12 @@ class FittedModel:
 
     def estimates(self, runtime: Runtime, queries: Queries, to_host: bool = False) -> Array:
         """(m, outputs)."""
-        total, *later = (
-            runtime.stack(forest.estimates(runtime, queries), queries.size, to_host)
-            for forest in self.forests
-        )
-        return sum(later, total)
+        total = None
+        for forest in self.forests:
+            part = runtime.stack(forest.estimates(runtime, queries), queries.size, to_host)
+            part = part if forest.share == 1 else forest.share * part
+            total = part if total is None else total + part
+        return total
 
     def quantiles(
         self, runtime: Runtime, queries: Queries, levels: np.ndarray, to_host: bool
@@ -95,15 +104,25 @@ class FittedModel:
         ]
         quantiles = (np if to_host else runtime.xp).stack(offsets, axis=1)
         quantiles += estimates[:, :, None]
-        return quantiles
+        return self.within_support(quantiles)
+
+    def within_support(self, bounds: Array) -> Array:
+        """Clip (m, outputs, ...) in place to the ends at which y piles up."""
+        for output, model in enumerate(self.first.models):
+            if any(end is not None for end in model.support):
+                bounds[:, output] = bounds[:, output].clip(*model.support)
+        return bounds
+
+    def _y(self, output: int) -> Array:
+        return sum(forest.share * forest.models[output].data.y for forest in self.forests)
 
     def _residuals(self, runtime: Runtime) -> list[Residuals]:
         if self.residuals is None:
             forest, weights = self.first.forest, self.first.weights
             estimates = self.estimates(runtime, forest.out_of_bag(runtime))
             residuals = [
-                Residuals.of(runtime, forest, model.data.y - estimates[:, output], weights)
-                for output, model in enumerate(self.first.models)
+                Residuals.of(runtime, forest, self._y(output) - estimates[:, output], weights)
+                for output in range(self.first.outputs)
             ]
             self.residuals = runtime.finished(residuals)
         return self.residuals

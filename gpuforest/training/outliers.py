@@ -1,33 +1,82 @@
-"""Keeping a few wild y from capturing tuning, and absurd ones from capturing the splits."""
+"""Wild outcomes, which a local fit would spread over all their neighbours, in both directions."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.local.equation import Equation
+from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.train import train
 
-_TAIL, _WILD_RANGES, _ABSURD = 0.01, 4, 1000
-_WILD_WEIGHT = 1e-9  # not 0, or a leaf of wild rows would have no mean
+# A suspect lies beyond the 1-99% range of a sample by four such ranges. Or it lies outside that
+# range, and its residual is four times what 98% of the residuals stay within.
+_SAMPLE_ROWS, _TAIL, _RANGES = 2**15, 0.01, 4
+# It is wild unless its neighbours predict this share of its distance from the median. A rare but
+# real effect, or the far end of a trend, thus stays in the local fits.
+_PREDICTED = 1 / 3
+# Small leaves and a light penalty, to follow whatever the neighbours have in common.
+_JUDGE_TREES, _JUDGE_LEAF, _JUDGE_RIDGE = 32, 1, 1e-3
 
 
-class Clipped(NamedTuple):
-    for_tuning: Array  # outcomes
-    weights: Array  # for tuning, optional
-    for_growing: Array  # outcomes
+def tame_outcomes(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    settings: Settings,
+    fits: Array | None = None,
+) -> Array:
+    """The outcomes with each wild one replaced by its prediction; the same array if there is none.
 
-
-def clip_outliers(runtime: Runtime, y: Array, weights: Array, rows: Array) -> Clipped:
-    """Wild is beyond the 1-99% range by four such ranges. In tuning, such rows are clipped and all
-    but lose their weight. Trees see a heavy tail as it is, and only what lies a thousand times
-    further out as clipped. A y that is nearly always the same has no range, and nothing wild.
+    `fits` (n, 1) are a plain forest's, out of bag, if there is one. With treatments, y is centred,
+    and it is y's product with them that must be predictable.
     """
-    xp, sample = runtime.xp, runtime.backend.to_host(y[rows])
-    low = float(np.quantile(sample, _TAIL, method="higher"))
-    high = float(np.quantile(sample, 1 - _TAIL, method="lower"))
-    reach = _WILD_RANGES * (high - low)
-    if reach == 0 or not (wild := (y < low - reach) | (y > high + reach)).any():
-        return Clipped(y, weights, y)
-    clipped = xp.clip(y, low - reach, high + reach)
-    weights = xp.where(wild[:, 0], _WILD_WEIGHT, 1.0) * (weights if weights.size else 1.0)
-    return Clipped(clipped, weights, xp.where(abs(y - clipped) > _ABSURD * reach, clipped, y))
+    xp, y = runtime.xp, equation.outcomes
+    seed = [settings.seed, Stream.TUNING_ROWS]
+    sample = some_rows(runtime, data.clusters, len(y), _SAMPLE_ROWS, seed)
+    rows = xp.flatnonzero(_suspects(runtime, y, fits, sample)).astype(np.int32)
+    if len(rows) == 0:
+        return y
+
+    assert settings.local
+    local = LocalSettings(_JUDGE_RIDGE, "moment", settings.local.linear_features, ("cart",))
+    judge = Settings(_JUDGE_TREES, settings.seed, leaf_sizes=(_JUDGE_LEAF,), local=local)
+    wild = xp.ones(len(rows), bool)
+    for signal in equation.signals().T:
+        forest = train(
+            runtime,
+            data,
+            Equation(signal[:, None].copy()),
+            replace(judge, split_features=settings.split_features),
+        )
+        predicted, median = forest.predict_oob(runtime, rows)[:, 0], forest.models[0].y_origin
+        for guess in (predicted,) if fits is None else (predicted, fits[rows, 0]):
+            wild &= ~(abs(signal[rows] - guess) < (1 - _PREDICTED) * abs(signal[rows] - median))
+    if not wild.any():
+        return y
+    tame = y.copy()
+    tame[rows[wild]] = float(np.median(runtime.backend.to_host(y[sample])))
+    if equation.treatments is None:
+        # Within the others' range, since one wild y may be in another's prediction.
+        predicted = xp.where(xp.isnan(predicted), median, predicted)[wild]
+        tame[rows[wild], 0] = xp.clip(predicted, tame.min(), tame.max())
+    return tame
+
+
+def _suspects(runtime: Runtime, y: Array, fits: Array | None, sample: Array) -> Array:
+    """A y that is nearly always the same has no range, and no suspects."""
+    to_host = runtime.backend.to_host
+    low = float(np.quantile(to_host(y[sample]), _TAIL, method="higher"))
+    high = float(np.quantile(to_host(y[sample]), 1 - _TAIL, method="lower"))
+    outside = runtime.xp.maximum(low - y, y - high) * (high > low)
+    suspects = outside > _RANGES * (high - low)
+    if fits is not None:
+        errors = abs(y - fits)
+        usual = float(
+            np.quantile(np.nan_to_num(to_host(errors[sample])), 1 - 2 * _TAIL, method="lower")
+        )
+        suspects |= (outside > 0) & (errors > _RANGES * usual)
+    return suspects[:, 0]

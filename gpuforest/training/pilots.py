@@ -14,6 +14,7 @@ from gpuforest.backends.runtime import refuse_beyond
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.sampling import Stream, make_sampling, tree_keys
 from gpuforest.training.out_of_bag import OutOfBagFits
+from gpuforest.training.penalty import measure_slopes, penalty_shape, with_ridges
 from gpuforest.training.settings import Settings
 from gpuforest.training.tuning import Tuner
 
@@ -34,13 +35,16 @@ _TIE = 0.005
 
 def choose_trees(
     tuner: Tuner, specs: dict[str, ForestSpec], sizes: tuple[int, ...], settings: Settings
-) -> tuple[str, int]:
-    """The best of the split rules in `specs`, of which the last wins ties, and a leaf size."""
+) -> tuple[str, int, np.ndarray]:
+    """The best of the split rules in `specs`, of which the last wins ties, and a leaf size.
+
+    With them comes the forecast of each tuning row's error, if any pilot was needed.
+    """
     rule, spec = next(iter(specs.items()))
     rows = len(spec.training.X_binned)
     sizes = tuple(size for size in sizes if size == sizes[0] or 2 * size <= rows)
     if len(specs) == 1 and len(sizes) == 1:
-        return rule, sizes[0]
+        return rule, sizes[0], np.empty(0)
 
     # Where the tuning rows are left out every tree counts for them, and otherwise about half do.
     spared = _without_tuning_rows(tuner, spec.sampling, rows)
@@ -49,18 +53,15 @@ def choose_trees(
     keys = tree_keys(settings.seed, Stream.PILOT, counting * (1 if spared else 2))
     extrapolation = max(0.0, 1 - counting / (settings.n_trees / 2))
 
-    size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], None
+    size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], np.empty(0)
     for name, spec in specs.items():
         spec = replace(spec, sampling=spared or spec.sampling).with_rules(min_samples_leaf=sizes[0])
         pilot = _Pilot.grow(tuner, spec, keys, name, extrapolation)
         own = pilot.descend(sizes, size)
-        if best is not None:
-            excess = pilot.errors(own) - best
-            if tuner.mean(excess) > _TIE * tuner.mean(best) + tuner.standard_error(excess):
-                continue
-        rule, size, best, blended = name, own, pilot.errors(own), pilot.blended_size()
+        if not best.size or not tuner.worse(pilot.errors(own), best, _TIE, 1):
+            rule, size, best, blended = name, own, pilot.errors(own), pilot.blended_size()
         del pilot
-    return rule, blended
+    return rule, blended, best
 
 
 @dataclass
@@ -79,7 +80,12 @@ class _Pilot:
         runtime = tuner.runtime
         forest, _ = grow_forest(runtime, spec, keys)
         cure = "Raise max_memory, or give min_samples_leaf and split_rule."
-        refuse_beyond(runtime.memory, forest.trees.splits.nbytes, "Tuning's pilot trees", cure)
+        # Unlike a model's, a pilot's trees are scratch. They may take half of the memory.
+        trees = forest.trees.splits.nbytes
+        refuse_beyond(runtime.memory, 2 * trees, "Tuning's pilot trees", cure)
+        runtime = replace(runtime, max_memory=runtime.memory - trees)
+        if forest.leaves_bytes > runtime.cache_memory:
+            forest.leaves = None
         return cls(
             tuner,
             OutOfBagFits.of_pilot(runtime, tuner.model, forest, tuner.rows),
@@ -92,7 +98,9 @@ class _Pilot:
         if size in self.tried:
             return self.tried[size]
         tuner, fits = self.tuner, self.fits.widen(math.ceil(_WIDENED * size))
-        penalties = tuner.penalties(tuner.shape(tuner.strengths(fits, _SHAPE_ROWS)), _RIDGES)
+        penalties = with_ridges(
+            tuner, penalty_shape(tuner, measure_slopes(tuner, fits, _SHAPE_ROWS)), _RIDGES
+        )
         errors = tuner.errors(fits, penalties)
         best = tuner.best(errors)
         if self.extrapolation:

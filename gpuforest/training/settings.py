@@ -24,8 +24,14 @@ class LocalSettings:
     ridge: float | None = None
     penalty: str = "adaptive"
     linear_features: Any = "auto"
-    split_features: Any = "all"
     split_rules: tuple[str, ...] = SPLIT_RULES  # unless the equation has treatments
+
+    @property
+    def robust(self) -> bool:
+        """Whether the fit guards against sentinels, wild y and far queries. If not, the user has
+        asked for one of the paper's equations, and gets exactly that.
+        """
+        return self.ridge is None or (self.penalty == "adaptive" and self.ridge > 0)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Settings:
     bootstrap: bool = False
     honesty_fraction: float | None = None  # of a tree's rows, which choose its splits
     max_features: float | str | None = 1.0
+    split_features: Any = "all"
     max_depth: int | None = None
     min_samples_split: float = 2
     leaf_sizes: tuple[float, ...] = LEAF_SIZES  # ascending; a random forest has one
@@ -45,6 +52,8 @@ class Settings:
 
     def sampling(self, runtime: Runtime, data: Dataset) -> Sampling:
         size = _count(self.max_samples, data.n_clusters)
+        if data.has_copies and isinstance(self.max_samples, Integral):  # the user counted rows
+            size = max(min(size, 2), -(-size * data.n_clusters // data.n_kept))
         if size > data.n_clusters:
             raise ValueError(
                 f"max_samples is {size}, but there are only n_samples={data.n_clusters} rows or "

@@ -9,13 +9,15 @@ from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
+from gpuforest.forest.model import Forest
 from gpuforest.forest.sampling import Stream, some_rows, subsample, tree_keys
 from gpuforest.local.equation import Equation, residual_splits
 from gpuforest.local.features import Features, for_splitting, read_features
 from gpuforest.local.model import LocalModel
+from gpuforest.training.bounds import piled_ends, prediction_bounds
 from gpuforest.training.fitted import FittedForest, Report
 from gpuforest.training.importances import as_shares, local_importances
-from gpuforest.training.outliers import clip_outliers
+from gpuforest.training.penalty import Choice, choose_penalty
 from gpuforest.training.pilots import choose_trees
 from gpuforest.training.screening import choose_features
 from gpuforest.training.settings import LocalSettings, Settings
@@ -23,9 +25,8 @@ from gpuforest.training.tuning import Tuner, tuning_rows
 
 # Tuning needs rows out of bag. If trees draw more than this share, it grows so many that draw less.
 _MOST_DRAWN, _STAND_IN_TREES = 0.75, 128
-# How far past the observed y, in its own ranges, the adaptive penalty lets a prediction go. That
-# penalty is too light on a strong feature to hold back a query with a typing error in it.
-_REACH = 1.5
+# A forest falls short of its pilot's forecast if it is worse by this share and two standard errors.
+_SHORTFALL = 0.02
 _ORIGIN_ROWS = 1000  # whose median is a typical y
 
 
@@ -53,6 +54,8 @@ def _train_random_forest(
         LocalModel.unpenalised(runtime, Equation(y[:, None]), *no_features, data.weights, sample)
         for y in (() if equation.classes else equation.outcomes.T)
     ]
+    for model in models:
+        model.support = piled_ends(runtime, data, model.data.y)
     fitted = FittedForest(forest, models, data.weights, spec.rules.channels)
     fitted.report = Report(as_shares(as_shares(gains).sum(axis=0)), spec.rules.min_samples_leaf)
     return fitted
@@ -66,17 +69,20 @@ def _train_local_forest(
         tuning_sampling = subsample(runtime, data, most)
     seed = [settings.seed, Stream.TUNING_ROWS]
     rows = some_rows(runtime, data.clusters, len(data.X_binned), tuning_rows(data.n_kept), seed)
-    clipped = clip_outliers(runtime, equation.outcomes, data.weights, rows)
-    tamed = replace(equation, outcomes=clipped.for_tuning)
+    plain = _plain_spec(runtime, data, equation, settings, tuning_sampling)
 
-    plain = _plain_spec(runtime, data, tamed, settings, tuning_sampling)
     columns = choose_features(
-        runtime, data, plain, tamed, local.linear_features, rows, settings.seed
+        runtime, data, plain, equation, local.linear_features, rows, settings.seed
     )
-    features, values = read_features(runtime, data, columns, rows)
+    # Without a penalty, a fit is the same from any origin, and steadiest from within the data.
+    ranged = local.robust or local.ridge == 0
+    features, values = read_features(runtime, data, columns, rows, local.robust, ranged)
     model = LocalModel.unpenalised(runtime, equation, features, values, data.weights, rows)
-    judged = model.data._replace(y=clipped.for_tuning[:, 0].copy(), weights=clipped.weights)
-    tuner = Tuner(runtime, replace(model, data=judged), rows, local.penalty, local.ridge)
+    model.light_slopes = local.ridge is None
+    if local.robust and equation.treatments is None:
+        model.support = piled_ends(runtime, data, model.data.y)
+        model.bounds = prediction_bounds(model.data.y, model.support)
+    tuner = Tuner(runtime, model, rows, local.penalty, local.ridge)
 
     rules = local.split_rules if equation.treatments is None else ("effect",)
     # With nothing to regress on, residual splits are the plain ones.
@@ -84,25 +90,37 @@ def _train_local_forest(
     if columns and "residual" in specs:
         nodes = residual_splits(runtime, for_splitting(runtime, features, values))
         specs["residual"] = plain.with_equation(nodes)
-    del values
-    rule, leaf = choose_trees(tuner, specs, settings.leaf_rows(data.n_kept), settings)
-    spec = specs[rule].with_rules(min_samples_leaf=leaf)
-    del specs
+    sizes = settings.leaf_rows(data.n_kept)
+    rule, leaf, forecast = choose_trees(tuner, specs, sizes, settings)
+    spec = specs[rule]
+    del specs, values
 
-    keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
-    training = spec.training._replace(targets=clipped.for_growing)
-    forest, gains = grow_forest(runtime, replace(spec, sampling=sampling, training=training), keys)
-    gains, judged_forest = gains.mean(axis=0), forest
-    if tuning_sampling is not sampling:
-        judged_forest, _ = grow_forest(runtime, spec, keys[:_STAND_IN_TREES])
-    model.penalty, strengths = tuner.choose_penalty(judged_forest, gains[columns], rule, leaf)
-    model.light_slopes = local.ridge is None
-    if equation.treatments is None and local.penalty == "adaptive" and model.penalty.ridge > 0:
-        low, high = float(model.data.y.min()), float(model.data.y.max())
-        model.bounds = low - _REACH * (high - low), high + _REACH * (high - low)
+    def grow(leaf: int) -> tuple[Forest, np.ndarray, Choice]:
+        keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
+        sized = spec.with_rules(min_samples_leaf=leaf)
+        forest, gains = grow_forest(runtime, replace(sized, sampling=sampling), keys)
+        judged = forest
+        if tuning_sampling is not sampling:
+            judged, _ = grow_forest(runtime, sized, keys[:_STAND_IN_TREES])
+        gains = gains.mean(axis=0)
+        return (
+            forest,
+            gains,
+            choose_penalty(tuner, judged, gains[columns], rule, leaf, len(sizes) > 1),
+        )
 
+    # A pilot's subtrees are not quite leaves grown to their size: those cannot part a level that
+    # has fewer rows. If the forest falls short, smaller leaves are tried for as long as they help.
+    forest, gains, choice = grow(leaf)
+    while leaf > sizes[0] and tuner.worse(choice.errors, forecast, _SHORTFALL, 2):
+        forest.leaves, smaller = None, max(sizes[0], leaf // 3)
+        if tuner.worse((retried := grow(smaller))[2].errors, choice.errors, 0, 0):
+            break
+        leaf, (forest, gains, choice) = smaller, retried
+
+    model.penalty = choice.penalty
     fitted = FittedForest(forest, [model], data.weights, model.blocks.reported)
-    importances = local_importances(runtime, model, rule, gains, strengths)
+    importances = local_importances(runtime, model, rule, gains, choice.slopes)
     fitted.report = Report(importances, leaf, rule, tuner.table())
     return fitted
 
@@ -111,19 +129,20 @@ def _plain_spec(
     runtime: Runtime, data: Dataset, equation: Equation, settings: Settings, sampling: Sampling
 ) -> ForestSpec:
     """Trees that split on the outcomes, or if there are treatments, on their effects."""
-    schema, X_binned, xp = data.bin_mapper.schema, data.X_binned, runtime.xp
-    allowed = np.ones(X_binned.shape[1], bool)
-    if settings.local and not isinstance(chosen := settings.local.split_features, str):
+    schema, X_binned = data.bin_mapper.schema, data.X_binned
+    allowed, mask = np.ones(X_binned.shape[1], bool), None
+    if not isinstance(chosen := settings.split_features, str):
         allowed = np.isin(range(len(allowed)), schema.positions(chosen, "split_features"))
-        # The trees see the other columns as constant.
-        X_binned = xp.where(runtime.backend.asarray(allowed), X_binned, np.uint16(1))
+        mask = runtime.backend.asarray(allowed)
     labels = Labels.CLASSES if equation.classes else Labels.VALUES
     channels = equation.classes or equation.outcomes.shape[1]
+    levels = {column: count for column, count in schema.unordered.items() if allowed[column]}
     spec = ForestSpec(
-        Training(X_binned, equation.outcomes, data.weights, NodeEquation.none(xp)),
+        Training(X_binned, equation.outcomes, data.weights, NodeEquation.none(runtime.xp)),
         settings.rules(labels, channels, data.n_kept, int(allowed.sum())),
         sampling,
-        Categories.of(runtime, schema, X_binned, sampling, equation.signals()),
+        Categories.of(runtime, levels, X_binned, data.clusters, equation.signals()),
+        mask,
     )
     return (
         spec if equation.treatments is None else spec.with_equation(equation.effect_splits(runtime))

@@ -94,12 +94,9 @@ WORDS = spelled("abcde".__getitem__)
     [
         WORDS,
         *(pd.Series(WORDS, dtype=dtype) for dtype in (object, "string", "category")),
-        pd.Series(WORDS, dtype=pd.CategoricalDtype([*"zedcba"], ordered=True)),
+        pd.Series(WORDS, dtype=pd.CategoricalDtype([*"zedcba"])),
         pd.Series(CODES, dtype="category"),
-        *(
-            pl.Series(WORDS, dtype=kind)
-            for kind in (pl.String, pl.Categorical, pl.Enum([*"edcba"]))
-        ),
+        *(pl.Series(WORDS, dtype=kind) for kind in (pl.String, pl.Categorical)),
     ],
     ids=lambda column: f"{type(column).__module__} {getattr(column, 'dtype', '')}",
 )
@@ -207,3 +204,28 @@ def test_pandas_and_polars_agree_in_every_method(kind):
         for table in (frame, pl.from_pandas(frame))
     )
     assert_same(second, first)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(WORDS, dtype=pd.CategoricalDtype([*"zedcba"], ordered=True)),
+        pl.Series(WORDS, dtype=pl.Enum([*"edcba"])),
+    ],
+    ids=["pandas", "polars"],
+)
+def test_an_ordered_category_is_its_levels_places(column):
+    expected = predictions(np.c_[X[:, 0], 4 - CODES])
+    np.testing.assert_allclose(predictions(beside_a_number(column)), expected, atol=1e-6)
+
+
+def test_an_ordered_level_that_no_training_row_has_keeps_its_place():
+    grades = pd.Series(pd.Categorical.from_codes(np.arange(120) % 6, [*"fedcba"], ordered=True))
+    frame, seen = grades.to_frame("grade"), grades != "c"
+    model = untuned(4, ridge=0, min_samples_leaf=60).fit(frame[seen], grades.cat.codes[seen])
+    np.testing.assert_allclose(model.predict(frame), grades.cat.codes, atol=1e-6)
+
+
+def test_durations_in_y_are_seconds_in_any_unit():
+    for y in (pd.to_timedelta(X[:, 0], unit="s"), X[:, 0].astype("m8[s]").astype("m8[ms]")):
+        np.testing.assert_array_equal(predictions(X, y), predictions(X, X[:, 0]))

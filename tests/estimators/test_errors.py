@@ -56,6 +56,10 @@ def test_bad_tables(cause):
         ("regressor", "y", spoiled(Y, np.nan), "y contains NaN"),
         ("regressor", "y", pd.Series(spoiled(Y, None), dtype="Float64"), "y contains NaN"),
         ("regressor", "y", np.ma.masked_less(Y, 1), "y contains masked"),
+        ("regressor", "y", pd.to_timedelta(spoiled(Y, np.nan), unit="D"), "y contains NaN"),
+        ("local", "y", pl.Series([None, *range(39)], dtype=pl.Datetime), "y contains NaN"),
+        ("classifier", "y", np.array(["2020", "NaT"] * 20, "M8[D]"), "y contains missing"),
+        ("regressor", "groups", np.array(["2020", "NaT"] * 20, "M8[D]"), "groups contains missing"),
         ("regressor", "y", ["text"] * 40, "y must hold numbers"),
         ("regressor", "y", np.zeros((40, 1025)), "limit is 1024"),
         ("local", "y", spoiled(Y, 1e200), "y contains .* beyond"),
@@ -107,6 +111,7 @@ BAD_PARAMETERS = {
     "local": {
         "ridge": [-1, np.inf, np.nan, None, np.ones(2)],
         "penalty": ["lasso"],
+        "blend": [-0.1, 2, None],
         "split_rule": ["gini"],
         "linear_features": ["a", 1, ["z"], [0.5], [True]],
         "split_features": ["auto", [7]],

@@ -17,6 +17,7 @@ ROUTES = {"rows": {"min_samples_leaf": 2}, "summaries": {"min_samples_leaf": 8, 
 def case(request):
     rng, n = np.random.default_rng(1), 200
     X, y = smooth(n + 10)
+    X[n:] = 0.05 + 0.9 * X[n:]  # queries beyond the data have tests of their own
     X, w, arguments = X * [1, 10, 0.1] + [0, 100, -3], np.ones(n), {}
     if request.param != "clean":
         X[rng.random(X.shape) < 0.08] = X[-1, 0] = np.nan
@@ -29,7 +30,7 @@ def assert_close(actual, expected, case):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6 * case.y.std(), equal_nan=False)
 
 
-def check_regressor(model, case, columns, **penalty):
+def check_regressor(model, case, columns):
     X, y, queries, w = case.X, case.y, case.queries, case.w
     new, oob = reference.leaf_shares(model, X, queries), reference.leaf_shares(model, X)
     A, A_oob = reference.forest_weights(new, w), reference.forest_weights(oob, w)
@@ -37,9 +38,10 @@ def check_regressor(model, case, columns, **penalty):
     np.testing.assert_allclose(model.forest_weights().toarray(), A_oob, rtol=0, atol=1e-12)
     assert not A_oob.diagonal().any()
 
-    def fits(shares, at):
+    def fits(shares, at, errors=True):
+        penalty = (ridges_of(model, at is X), model.penalty != "identity") if columns else ()
         return reference.local_fits(
-            shares, w, X[:, columns], y, at[:, columns], errors=True, **penalty
+            shares, w, X[:, columns], y, at[:, columns], *penalty, errors=errors
         )
 
     thetas, stds = fits(new, queries)
@@ -49,7 +51,7 @@ def check_regressor(model, case, columns, **penalty):
         reach = 1.2815515655446 * stds_oob[:, :1] * [-1, 1]
         assert_close(model.confidence_interval(level=0.8), thetas_oob[:, :1] + reach, case)
     else:
-        thetas_oob = reference.local_fits(oob, w, X[:, columns], y, X[:, columns], **penalty)
+        thetas_oob = fits(oob, X, errors=False)
     assert_close(model.predict(queries), thetas[:, 0], case)
     assert_close(model.predict_oob(), thetas_oob[:, 0], case)
 
@@ -63,9 +65,14 @@ def check_regressor(model, case, columns, **penalty):
     return thetas[:, 1:], stds[:, 1:]
 
 
-def ridges_of(model):
+def ridges_of(model, out_of_bag):
     """How the adaptive penalty is shared among features is tuned, so that is taken as given."""
-    shares = model._on_host(model._model).first.models[0].penalty.shares
+    penalty = model._on_host(model._model).first.models[0].penalty
+    shares = (
+        penalty.fold_shares[penalty.folds]
+        if out_of_bag and penalty.folds is not None
+        else penalty.shares
+    )
     return model.ridge * (shares if model.penalty == "adaptive" else 1.0)
 
 
@@ -96,9 +103,7 @@ def test_local_linear_forest(device, case, penalty, honest, route, rule):
     settings = {"penalty": penalty, "honest": honest, "split_rule": rule, **ROUTES[route]}
     model = untuned(TREES, ridge=0.05, linear_features=[2, 0, 1], device=device, **settings)
     model.fit(case.X, case.y, **case.arguments)
-    expected = check_regressor(
-        model, case, [2, 0, 1], ridges=ridges_of(model), relative=penalty != "identity"
-    )
+    expected = check_regressor(model, case, [2, 0, 1])
     assert took_route(model) == route
 
     known = ~np.isnan(case.queries[:, [2, 0, 1]])
@@ -130,10 +135,10 @@ def test_causal_forest(device, case, penalty, route, columns, binary, monkeypatc
         X, outcome, treatment, propensity=propensity, outcome_mean=outcome_mean, **case.arguments
     )
     y, t, q = outcome - outcome_mean, treatment - propensity, len(columns)
-    ridges = ridges_of(model) * (np.arange(2 * q + 1) != q)
 
     def effects(queries):
         at, shares = X if queries is None else queries, reference.leaf_shares(model, X, queries)
+        ridges = ridges_of(model, queries is None) * (np.arange(2 * q + 1) != q)
         fits = reference.local_fits(
             shares, w, X[:, columns], y, at[:, columns], ridges, penalty != "identity", t, True
         )

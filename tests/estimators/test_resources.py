@@ -90,6 +90,17 @@ def test_scratch_does_not_grow_with_the_queries(method):
         np.testing.assert_array_equal(result[-500:], alone)
 
 
+def test_tuning_stays_within_max_memory():
+    """Whole, the pilot's leaves and their summaries would take several times the budget."""
+    X, y = smooth(3000, noise=3)
+    roomy, tight = (
+        untuned(48, min_samples_leaf="auto", n_jobs=1, max_memory=size) for size in (None, 4e6)
+    )
+    roomy.fit(X, y)
+    assert peak_bytes(lambda: tight.fit(X, y))[1] < 4e6 < peak_bytes(lambda: roomy.fit(X, y))[1] / 2
+    np.testing.assert_array_equal(tight.tuning_results_["error"], roomy.tuning_results_["error"])
+
+
 def test_memory_levels_off():
     X, y = smooth(20_000)  # one leaked model outweighs what Python's own caches grow by
 

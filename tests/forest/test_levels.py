@@ -82,3 +82,43 @@ def test_a_level_that_is_one_group_is_no_evidence():
     with_levels = rmse(model.fit(X, y, groups=groups).predict_oob(), 2 * x)
     model.set_params(categorical_features=None).fit(x[:, None], y, groups=groups)
     assert with_levels < 1.2 * rmse(model.predict_oob(), 2 * x)
+
+
+def stores(kind, seed=0):
+    """A level, a number, and the mean that they give."""
+    rng = np.random.default_rng(seed)
+    levels = 500 if kind == "one rare level" else 100
+    level, x = rng.integers(levels, size=9000), rng.normal(size=9000)
+    effect = rng.normal(size=levels)[level]
+    means = {
+        "beside a trend": 9 * x + 1.5 * effect,
+        "beside a curve": 9 * np.sin(3 * x) + effect,
+        "one wild y": 1.5 * effect,
+        "own slopes": np.sign(effect) * x,
+        "one rare level": x + 8 * (level == 7),
+    }
+    return np.c_[level, x], means[kind], rng.normal(means[kind], 1 if levels == 500 else 0.3)
+
+
+@pytest.mark.parametrize("forest", ["regressor", "local"])
+@pytest.mark.parametrize(
+    "kind", ["beside a trend", "beside a curve", "one wild y", "own slopes", "one rare level"]
+)
+def test_a_category_does_as_well_as_arbitrary_codes(forest, kind):
+    X, mean, y = stores(kind)
+    y[0] = 999 if kind == "one wild y" else y[0]
+    scored = np.flatnonzero(X[6000:, 0] == 7) if kind == "one rare level" else slice(None)
+    as_levels, as_codes = (
+        np.median(abs(model.fit(X[:6000], y[:6000]).predict(X[6000:]) - mean[6000:])[scored])
+        for model in (make(forest, 50, categorical_features=[0]), make(forest, 50))
+    )
+    # The rare level has 12 training rows, whose own mean is off by about 0.3.
+    assert as_levels < 1.1 * as_codes + (0.3 if kind == "one rare level" else 0.01)
+
+
+def test_rare_levels_that_decide_the_class():
+    rng = np.random.default_rng(0)
+    levels, classes = rng.integers(1500, size=(6000, 1)), rng.integers(12, size=1500)
+    model = make("classifier", 50, categorical_features=[0]).fit(levels, classes[levels[:, 0]])
+    seen = np.unique(levels)
+    assert model.score(seen[:, None], classes[seen]) > 0.99

@@ -27,7 +27,9 @@ def test_a_redundant_column_does_no_harm(redundant, ridge):
 @pytest.mark.parametrize("rule", ["cart", "residual"])
 def test_units_and_origin_matter_only_to_the_identity_penalty(penalty, rule):
     X, y = smooth()
-    model = untuned(penalty=penalty, split_rule=rule, ridge="auto" if rule == "cart" else 0.1)
+    model = untuned(
+        penalty=penalty, split_rule=rule, blend=0, ridge="auto" if rule == "cart" else 0.1
+    )
     first, second = (model.fit(Z, y).predict(Z) for Z in (X, X * [1e-6, 1, 1] + [0, 1e6, 0]))
     assert np.allclose(first, second, rtol=0, atol=1e-6) == (penalty != "identity")
 

@@ -38,7 +38,9 @@ def neighbourhoods_of(forest, out_of_bag, put):
 def local_model(runtime, forest, q):
     put, ridge = runtime.backend.asarray, float(GRF["ridge"])
     X, no_weights = GRF["X"][:, :q], put(np.empty(0))
-    features = Features(*map(put, (np.arange(q), X.mean(axis=0), X.std(axis=0), np.zeros(q))))
+    statistics = X.mean(axis=0), X.std(axis=0), np.zeros(q)
+    bins, ranges = np.ones((2, q), np.uint16), np.full((2, q), 1e100) * [[-1], [1]]
+    features = Features(*map(put, (np.arange(q), *statistics, bins, ranges)))
     equation = Equation(put(GRF["y"][:, None]))
     if forest == "causal":
         equation = Equation(put(CENTRED_Y[:, None]), put(CENTRED_T[:, None]))

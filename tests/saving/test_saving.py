@@ -108,6 +108,53 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_keeps_its_permissions(path, mode, monkeypatch):
+    modes, savez = [], np.savez
+
+    def watched(file, **arrays):
+        modes.append(Path(file.name).stat().st_mode & 0o777)
+        savez(file, **arrays)
+
+    path.touch()
+    path.chmod(mode)
+    monkeypatch.setattr(np, "savez", watched)
+    make("regressor", 2).fit(*smooth()).save(path)
+    assert [*modes, path.stat().st_mode & 0o777] == [mode, mode]
+
+
+def test_errors_name_the_users_path(tmp_path):
+    model = make("regressor", 2).fit(*smooth())
+    (tmp_path / "folder").mkdir()
+    for path in (tmp_path / "absent/model", tmp_path / "folder"):
+        with pytest.raises(OSError) as caught:
+            model.save(path)
+        assert str(path) in str(caught.value) and ".tmp" not in str(caught.value)
+    assert [file.name for file in tmp_path.iterdir()] == ["folder"]
+
+
+@pytest.mark.parametrize("options", [{}, {"predict_only": True}])
+def test_a_subclass_is_not_saved_as_its_parent(path, options):
+    class Doubled(gpuforest.RandomForestRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    with pytest.raises(TypeError, match=r"Doubled.*Pickle"):
+        Doubled(2).fit(*smooth()).save(path, **options)
+    assert not path.exists()
+
+
+def test_a_blend_a_wild_y_sentinels_and_a_pile_at_zero_survive(path):
+    X, y = smooth(300)
+    y, X[:3, 1] = np.maximum(y - 1, 0), -999
+    for wild in (0, 1e5):
+        y[7] = wild
+        model = make("local", blend=0.4).fit(X, y)
+        model.save(path)
+        assert_same(outputs(gpuforest.load(path, "cpu"), 1.3 * X), outputs(model, 1.3 * X))
+
+
 def test_cut_and_damaged_files(path):
     whole = (FORMAT_1 / "local.gpuforest").read_bytes()
     for length in (0, 3, len(whole) // 2, len(whole) - 1):
@@ -190,7 +237,12 @@ def test_any_inconsistent_array_is_refused(kind, spoil, path):
     ]
     assert len(entries) > 10
     for name, entry in entries:
-        if (spoil, name) in [(overflow, "keys"), (overflow, "level_ranks"), (shorten, "limits")]:
+        if (spoil, name) in [
+            (overflow, "keys"),
+            (overflow, "level_ranks"),
+            (overflow, "feature_bins"),
+            (shorten, "limits"),
+        ]:
             continue  # these could be real
         rewrite(kind, path, lambda _, arrays, e=entry: arrays.update({e: spoil(arrays[e])}))
         with pytest.raises(ValueError, match=r"inconsistent|malformed"):
@@ -222,6 +274,13 @@ def test_shap_explains_exported_trees(kind, path):
         explainer = shap.TreeExplainer(source.export_trees())
         totals = explainer.shap_values(X).sum(axis=1) + explainer.expected_value
         np.testing.assert_allclose(totals, expected, atol=1e-9)
+
+
+def test_exported_trees_know_a_category_of_two_numbers():
+    X, y = smooth()
+    X[:, 2] = np.where(X[:, 2] < 0.5, 36, 60)
+    model = make("regressor", 3, max_depth=1, categorical_features=[2]).fit(X, y + X[:, 2])
+    assert [tree["thresholds"][0] for tree in model.export_trees()["trees"]] == [48] * 3
 
 
 def test_export_says_what_it_cannot_express():

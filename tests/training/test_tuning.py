@@ -36,7 +36,9 @@ def test_the_pilots_forecast_the_error_of_many_more_trees():
 def test_the_recorded_error_is_the_weighted_error_out_of_bag(weighted):
     X, y = smooth(500)
     w = np.random.default_rng(1).lognormal(0, 1.0 * weighted, 500)
-    model = make("local", 40, min_samples_leaf=5, split_rule="cart", penalty="moment").fit(X, y, w)
+    model = make("local", 40, min_samples_leaf=5, split_rule="cart", penalty="moment", blend=0).fit(
+        X, y, w
+    )
     results = model.tuning_results_
     (recorded,) = results["error"][results["ridge"] == model.ridge_]
     assert recorded == pytest.approx(np.average((y - model.predict_oob()) ** 2, weights=w))
@@ -52,6 +54,31 @@ def test_the_adaptive_penalty_spares_the_features_that_matter():
         for penalty in ("adaptive", "moment")
     )
     assert adaptive < 0.7 * moment
+
+
+def test_a_forest_that_falls_short_of_the_forecast_gets_smaller_leaves():
+    """Subtrees of 95 rows each hold one hour, but leaves of 135 cannot."""
+    rng = np.random.default_rng(0)
+    hour = rng.integers(24, size=6000)
+    mean, X = 1.0 * rng.integers(4, size=24)[hour], np.c_[hour, rng.random(6000)]
+    model = make("local", 200, blend=0).fit(X, rng.normal(mean, 0.2))
+    assert rmse(model.predict(X), mean) < 0.05
+    results = model.tuning_results_
+    assert len(set(results["min_samples_leaf"][results["forest"] == "final"])) > 1
+
+
+@pytest.mark.parametrize("columns", [40, 2000])
+def test_out_of_bag_does_not_flatter_noise(columns):
+    """Screening chooses among 2,000 columns, and the penalty among 40."""
+    gaps, covered = [], []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, y = rng.random((500, columns)), rng.normal(size=500)
+        model = make("local", 100, blend=0).fit(X[:100], y[:100])
+        gaps.append(1 - rmse(model.predict_oob(), y[:100]) ** 2 / y[:100].var())
+        low, high = model.prediction_interval(X[100:], 0.9).T
+        covered.append((low <= y[100:]) & (y[100:] <= high))
+    assert np.mean(gaps) < 0.02 and np.mean(covered) > 0.86
 
 
 def test_screening_keeps_a_column_that_no_line_sees():

@@ -6,17 +6,14 @@ from typing import Any, Literal
 import joblib
 import llvmlite.binding
 import numpy as np
-import psutil
 import scipy.sparse
 import scipy.special
 
-from gpuforest.backends.cpu import binning, cholesky, growing, leaves, lookup, neighbours
+from gpuforest.backends.cpu import binning, cholesky, growing, leaves, lookup, memory, neighbours
 from gpuforest.backends.cpu.gram import Gram
 from gpuforest.backends.cpu.lanes import HALF, LANES
-from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw
 from gpuforest.backends.layout import (
     MAX_BUCKETS,
-    ROW_BITS,
     Array,
     Labels,
     Leaves,
@@ -58,7 +55,7 @@ class CpuBackend:
         return nullcontext()
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return memory.free_bytes()
 
     def synchronize(self) -> None:
         pass
@@ -92,14 +89,6 @@ class CpuBackend:
         block, below = np.empty(binning.BLOCK), np.empty(binning.BLOCK, np.int64)
         binning.map_to_bins(values, edges, offsets, block, below, X_binned)
         return X_binned
-
-    def choosing_draws(self, sampling: Sampling, keys: Array, n_rows: int) -> Array:
-        draws = np.zeros((len(keys), n_rows), np.uint8)
-        entries, all_rows = np.empty(n_rows + LANES, np.uint32), np.empty(0, np.int32)
-        for tree_draws, tree_keys in zip(draws, keys, strict=True):
-            drawn = entries[: draw(sampling, tree_keys, SPLITTING, all_rows, n_rows, entries)]
-            tree_draws[drawn & ROW_MASK] = drawn >> ROW_BITS
-        return draws
 
     def growth_bytes(self, training: Training, rules: Rules, sampling: Sampling) -> int:
         # For a row: two halves of entries and labels, and its walk. For a leaf: its split and

@@ -164,7 +164,6 @@ class CudaBackend:
     free_bytes = staticmethod(memory.free_bytes)
     asarray = staticmethod(memory.asarray)
     floats = staticmethod(memory.floats)
-    choosing_draws = staticmethod(leaves.choosing_draws)
     fill_bytes = staticmethod(leaves.fill_bytes)
     fill = staticmethod(leaves.fill)
     leaf_means = staticmethod(leaves.leaf_means)

@@ -38,13 +38,6 @@ def _strips(sampling: Sampling, seeds: Seeds, n_rows: int, filling: bool) -> dic
     }
 
 
-def choosing_draws(sampling: Sampling, keys: Array, n_rows: int) -> Array:
-    strips = _strips(sampling, Seeds(keys, None, keys[:0]), n_rows, filling=False)
-    table = cupy.zeros((len(keys), n_rows), np.uint8)
-    _SAMPLING.spread("tabulate_draws", strips["count"] * WARP, strips=strips, table=table)
-    return table
-
-
 def draw(sampling: Sampling, seeds: Seeds, n_rows: int, filling: bool) -> tuple[Array, Array]:
     """The trees' entries in one role, and where each tree's start.
 

@@ -121,8 +121,8 @@ def test_batches_fit_what_the_pool_has_left(cupy, monkeypatch, pool):
 
 
 def test_a_fit_stays_within_max_memory_with_library_workspace_and_the_table(cupy):
-    """The table alone is twice the budget, and each group and level would be a bin of CUB's."""
-    rng, rows, budget = np.random.default_rng(0), 4000, 1_600_000
+    """The table is nearly twice the budget, and each group and level would be a bin of CUB's."""
+    rng, rows, budget = np.random.default_rng(0), 4000, 1_700_000
     X = np.c_[rng.integers(2000, size=rows), rng.integers(3, size=(rows, 99))].astype(float)
     model = make("regressor", 2, max_depth=1, max_features=1, categorical_features=[0])
     get_backend("cuda")

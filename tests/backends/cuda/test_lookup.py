@@ -51,7 +51,6 @@ def test_map_to_bins(dtype):
 @forests
 def test_draws_and_leaves(name):
     (training, rules, sampling, seeds), trees, leaves = grown(name)
-    assert_twins("choosing_draws", sampling, seeds.keys, len(training.X_binned))
     assert_twins("fill", trees, seeds, sampling, training.X_binned)
     assert_twins("leaf_means", leaves, training, rules, rtol=1e-14)
 

@@ -1,0 +1,99 @@
+"""A category's levels: finding them in `fit`, and matching later values to them."""
+
+import re
+from collections import Counter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuforest.backends.layout import MAX_BIN
+from gpuforest.data.columns import NUMBER_TYPES, ORDERED, Column
+
+Level: TypeAlias = str | float
+
+_LETTER = re.compile(r"[^\W\d_]")
+# Beside letters, digits pass for a number or a date only if they come in groups ("3 Jan 2020") or
+# before a unit ("12 kg"). So "N14228" is a name.
+_GROUPS_OR_UNIT = re.compile(r"\d[\W_]+\w*\W*\d|^\W*\d[\d.,]*\s*[^\W\d]+\W*$")
+# With fewer distinct values than this, none need repeat even in a true category.
+_FEWEST_VALUES = 10
+_JUDGED_VALUES = 1000
+
+
+def _level(value: Any) -> Level:
+    """A form that does not depend on the container, and that a saved model can hold."""
+    if isinstance(value, int | np.integer):
+        return int(value)
+    return float(value) if isinstance(value, NUMBER_TYPES) else str(value)
+
+
+def _counts(column: Column, kept: np.ndarray | None) -> Counter[Any]:
+    values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.values
+    counts = Counter(values if kept is None else map(values.__getitem__, kept))
+    return Counter({v: count for v, count in counts.items() if v is not None and v == v})
+
+
+def _looks_numeric(text: str) -> bool:
+    letters = len(_LETTER.findall(text))
+    if letters:
+        return 2 * letters <= len(text) and bool(_GROUPS_OR_UNIT.search(text))
+    return any(map(str.isdigit, text))
+
+
+def refuse_numbers_as_text(column: Column, kept: np.ndarray | None, label: str) -> None:
+    """Raise if most of the column's values are digits and separators, and those seldom repeat."""
+    counts = _counts(column, kept)
+    values = list(counts)[:: 1 + len(counts) // _JUDGED_VALUES]
+    numeric = list(filter(_looks_numeric, values))
+    mostly_digits = len(numeric) >= max(_FEWEST_VALUES, len(values) / 2)
+    if not mostly_digits or 2 * len(numeric) <= sum(counts[value] for value in numeric):
+        return
+    others = next((f", beside {value!r}" for value in counts if not _looks_numeric(value)), "")
+    raise ValueError(
+        f"Column {label} of X is text that looks like numbers or dates, such as {numeric[0]!r}"
+        f"{others}, and its values seldom repeat. As a category it would lose their order. Convert "
+        "it (for pandas, with pd.to_numeric or pd.to_datetime), drop it, or declare it a category, "
+        "by its dtype or in categorical_features."
+    )
+
+
+def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Level]:
+    """Those in the `kept` rows, sorted; or all of an ordered category's, in its order."""
+    if column.kind == ORDERED:
+        levels = list(map(_level, column.order))
+    else:
+        distinct = set(map(_level, _counts(column, kept)))
+        levels = sorted(distinct, key=lambda level: (isinstance(level, str), level))
+    if len(levels) > MAX_BIN:
+        raise ValueError(f"Column {label} has {len(levels):,} levels; the limit is {MAX_BIN:,}.")
+    return levels
+
+
+def level_numbers(column: Column, levels: list[Level], label: str, strict: bool) -> np.ndarray:
+    """Each value's place in `levels`. A new level is missing, unless `strict` finds it misspelt."""
+    values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.values
+    seen = {value: _level(value) for value in set(values) if value is not None and value == value}
+    texts = [{isinstance(level, str) for level in side} for side in (levels, seen.values())]
+    if all(texts) and not texts[0] & texts[1]:
+        raise ValueError(
+            f"Column {label} had levels such as {levels[0]!r} in fit, and now has "
+            f"{next(iter(seen.values()))!r}."
+        )
+    numbers_by_level = {level: number for number, level in enumerate(levels)}
+    if strict and (new := [level for level in seen.values() if level not in numbers_by_level]):
+        _refuse_misspelt(new, levels, label)
+    by_value = {value: numbers_by_level.get(level) for value, level in seen.items()}
+    return np.array(list(map(by_value.get, values)), dtype=np.float64)
+
+
+def _refuse_misspelt(new: list[Level], levels: list[Level], label: str) -> None:
+    def plain(level: Level) -> str:
+        return "".join(str(level).casefold().split())
+
+    known = {plain(level): level for level in levels}
+    if misspelt := sorted((level for level in new if plain(level) in known), key=str):
+        raise ValueError(
+            f"Column {label} has the level {misspelt[0]!r}, which differs only in case or spacing "
+            f"from {known[plain(misspelt[0])]!r} in fit. Spell it as there or, if it is a new "
+            "level, make it missing."
+        )

@@ -1,0 +1,84 @@
+"""Exact copies of a row, which are drawn together so that none is in bag for another.
+
+A join or an append leaves copies, but in a discrete table different observations are equal too, and
+those must stay apart. Equal rows therefore count as copies only where chance cannot explain them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuforest.backends.layout import Array
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+
+# Equal rows are copies if fewer coincidences than this are expected for one of them.
+_CHANCE = 0.05
+# X recurs by itself, as it does for the same shop on other days, if this share of its repeated
+# values come with several outcomes.
+_RECURRING = 0.1
+# Fewer distinct rows than this are a small design that new rows will repeat as well.
+_FEWEST_DISTINCT = 50
+
+
+def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
+    """`data`, with rows in one cluster if they copy X and `outcomes` (n, k). Groups stay."""
+    rows = data.n_kept
+    if data.n_clusters < rows or data.tails.distinct.max() == rows:
+        return data
+    x_keys, y_keys = (_hashes(runtime, data, table) for table in (data.X_binned, outcomes + 0.0))
+    keys = x_keys + _scrambled(y_keys)
+    if not _FEWEST_DISTINCT <= 1 + np.count_nonzero(np.diff(np.sort(keys))) < rows:
+        return data
+
+    # A *set* is of equal rows, and a *cell* of rows with equal X.
+    _, firsts, sets, sizes = np.unique(keys, True, True, True)
+    _, cells, sets_in_cell = np.unique(x_keys[firsts], return_inverse=True, return_counts=True)
+    rows_in_cell = np.bincount(cells, sizes)
+    if np.mean(sets_in_cell[rows_in_cell > 1] > 1) > _RECURRING:
+        # Only the outcome is evidence then: how often it is seen in the other sets.
+        _, values, counts = np.unique(y_keys[firsts], return_inverse=True, return_counts=True)
+        chances = rows_in_cell[cells] * (counts[values] - 1) / len(firsts)
+        # A cell with one outcome may be a level that has no noise.
+        chances[sets_in_cell[cells] == 1] = np.inf
+    else:
+        chances = rows * np.exp(_log_frequencies(runtime, data)[firsts])
+    copied = (chances < _CHANCE) & (sizes > 1)
+    # A few rare coincidences among many common ones are still coincidences.
+    if 2 * copied.sum() <= (sizes > 1).sum():
+        return data
+
+    _, numbers = np.unique(
+        np.where(copied[sets], firsts[sets], np.arange(rows)), return_inverse=True
+    )
+    clusters = np.full(len(data.X_binned), -1, np.int32)
+    clusters[slice(None) if data.kept is None else data.kept] = numbers
+    clustered = runtime.backend.asarray(clusters)
+    return replace(data, clusters=clustered, n_clusters=int(numbers.max()) + 1, has_copies=True)
+
+
+def _scrambled(words: Array) -> Array:
+    """A step of SplitMix64, so that sums of words collide only by chance."""
+    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    return words ^ words >> 27
+
+
+def _hashes(runtime: Runtime, data: Dataset, table: Array) -> np.ndarray:
+    """A uint64 for each row of positive weight, on the host. `table` is uint16 or float64."""
+    words = runtime.xp.ascontiguousarray(table).view(np.uint16)
+    odd = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64) | 1
+    factors = runtime.backend.asarray(odd)
+    batches = runtime.map_rows(
+        lambda span: (words[span] * factors).sum(axis=1), len(words), 16 * len(odd), "Hashing"
+    )
+    hashes = runtime.stack(batches, len(words), to_host=True)
+    return hashes if data.kept is None else hashes[data.kept]
+
+
+def _log_frequencies(runtime: Runtime, data: Dataset) -> np.ndarray:
+    """How likely each row's X would be if the columns were independent."""
+    total = np.zeros(data.n_kept)
+    for column in data.X_binned.T:
+        bins = runtime.backend.to_host(data.keep(runtime, column))
+        total += np.log(np.maximum(np.bincount(bins), 1) / len(bins))[bins]
+    return total

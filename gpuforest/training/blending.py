@@ -1,0 +1,106 @@
+"""A local forest, and beside it a random forest for what local fits serve badly.
+
+A random forest has leaves of one row and draws most of the rows, so it keeps an effect that only a
+handful of them show, and keeps a wild y to itself. y is therefore taken apart:
+
+    y = (1 - blend) × tame  +  (blend × tame + wild)
+
+The local forest fits the tame part, the random forest the bracket, and their estimates add. No part
+of y's mean is lost. On most large tables the bracket is 0, and there is no second forest.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpuforest.backends.layout import Array
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.local.equation import Equation
+from gpuforest.training.fitted import FittedForest
+from gpuforest.training.outliers import tame_outcomes
+from gpuforest.training.settings import Settings
+from gpuforest.training.train import train
+
+_PLAIN_TREES = 100
+# A trial random forest has about so many rows times trees, and at least so many trees. On a table
+# of more rows there is no trial: an effect that matters there has rows enough for tuning to see.
+_TRIAL_CELLS, _TRIAL_TREES, _TRIAL_ROWS = 2**19, 32, 2**15
+_COMPARED_ROWS = 2**13
+# At this standard error, two of them either way span all shares from 0 to 1.
+_UNDECIDED = 0.25
+_LEAST_BLEND = 0.15  # less gains too little for a second forest's time and memory
+
+
+def train_forests(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    settings: Settings,
+    blend: float | None = 0.0,
+) -> list[FittedForest]:
+    """The local forest, then any random forest. A `blend` of None is tuned."""
+    assert settings.local
+    y, robust = equation.outcomes, settings.local.robust
+
+    def plain(targets: Array, n_trees: int = _PLAIN_TREES) -> FittedForest:
+        own = Settings(n_trees, settings.seed + 1, 1.0, bootstrap=True, leaf_sizes=(1,), local=None)
+        return train(
+            runtime, data, Equation(targets), replace(own, split_features=settings.split_features)
+        )
+
+    trial = None
+    if robust and equation.treatments is None and data.n_kept <= _TRIAL_ROWS:
+        trial = plain(y, int(np.clip(_TRIAL_CELLS // data.n_kept, _TRIAL_TREES, _PLAIN_TREES)))
+    fits = trial and trial.predict_oob(runtime)
+    tame = tame_outcomes(runtime, data, equation, settings, fits) if robust else y
+    local = train(runtime, data, replace(equation, outcomes=tame), settings)
+
+    if blend is None and trial:
+        fits = fits if tame is y else plain(tame, trial.forest.n_trees).predict_oob(runtime)
+        blend = _best_blend(runtime, data, tame, local, fits, settings.seed)
+    blend = blend or 0.0
+    local.share = 1 - blend
+    if tame is not y:
+        return [
+            local,
+            plain(blend * tame + _as_effects(runtime, replace(equation, outcomes=y - tame))),
+        ]
+    if not blend:
+        return [local]
+    second = trial if trial and trial.forest.n_trees == _PLAIN_TREES else plain(y)
+    second.share = blend
+    return [local, second]
+
+
+def _as_effects(runtime: Runtime, equation: Equation) -> Array:
+    """Each row's influence on what the equation reports, were it solved once for all rows."""
+    if equation.treatments is None:
+        return equation.outcomes
+    instruments = replace(equation, outcomes=1.0).signals()
+    moments = runtime.backend.to_host(instruments.T @ equation.treatments) / len(instruments)
+    return equation.signals() @ runtime.backend.asarray(np.linalg.pinv(moments).T)
+
+
+def _best_blend(
+    runtime: Runtime, data: Dataset, y: Array, local: FittedForest, plain_fits: Array, seed: int
+) -> float:
+    """The random forest's least-squares share out of bag, and more the less sure that share is.
+
+    Where a few rows decide the comparison it is unsure, and those are the tables on which the
+    random forest tends to win: out of bag, a rare effect has lost one of its few rows. The margin
+    goes with the share's variance, so it vanishes as 1 / n where many rows decide.
+    """
+    rows = some_rows(runtime, data.clusters, len(y), _COMPARED_ROWS, [seed, Stream.TUNING_ROWS])
+    fits, to_host = local.predict_oob(runtime, rows), runtime.backend.to_host
+    residuals, changes = (to_host(each[rows] - fits)[:, 0] for each in (y, plain_fits))
+    weights = to_host(data.weights[rows]) if data.weights.size else np.ones(len(rows))
+    known = ~np.isnan(changes)
+    residuals, changes, weights = residuals[known], changes[known], weights[known]
+    if not (spread := weights @ changes**2) > 0:
+        return 0.0
+    share = weights @ (changes * residuals) / spread
+    error = np.linalg.norm(weights * changes * (residuals - share * changes) / spread)
+    share = min(float(share + (error / _UNDECIDED) ** 2), 1.0)
+    return round(share, 2) if share >= _LEAST_BLEND else 0.0

@@ -1,0 +1,36 @@
+"""The random forest beside the local one."""
+
+import numpy as np
+import pytest
+
+from benchmarks import varied
+from tests.common import friedman, make, rmse, smooth
+
+
+def test_a_blend_is_the_weighted_mean_of_the_two_forests():
+    X, y = smooth()
+    none, third, whole = (make("local", blend=blend).fit(X, y) for blend in (0, 1 / 3, 1))
+    np.testing.assert_allclose(third.predict(X), (2 * none.predict(X) + whole.predict(X)) / 3)
+    np.testing.assert_array_equal(third.predict_slopes(X), none.predict_slopes(X))
+    assert rmse(whole.predict(X), y) < 0.5 * rmse(whole.predict_oob(), y)
+
+
+def test_a_smooth_surface_a_fixed_ridge_and_honesty_take_none():
+    X, y = friedman(2000, 5, 0.3)
+    assert make("local", 40).fit(X, y).blend_ == 0
+    steps = np.floor(5 * X[:, 0]) * (X[:, 1] > 0.97)
+    assert make("local", 40, ridge=0.1).fit(X, steps).blend_ == 0
+    assert make("local", 40, honest=True).fit(X, steps).blend_ == 0
+    with pytest.raises(ValueError, match="honest forest takes no blend"):
+        make("local", honest=True, blend=0.5).fit(X, y)
+
+
+@pytest.mark.parametrize("seed", [24, 32, 34, 67, 90])
+def test_tables_on_which_a_few_rows_decide(seed):
+    """Without the blend and the guards, each had 1.4 to 1.9 times the random forest's error."""
+    problem, _ = varied.table(seed)
+    ours, plain = (
+        rmse(make(kind, 100).fit(problem.X, problem.y).predict(problem.queries), problem.truth)
+        for kind in ("local", "regressor")
+    )
+    assert ours < 1.1 * plain
