@@ -4,6 +4,7 @@ A join or an append leaves copies, but in a discrete table different observation
 those must stay apart. Equal rows therefore count as copies only where chance cannot explain them.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ _CHANCE = 0.05
 _RECURRING = 0.1
 # Fewer distinct rows than this are a small design that new rows will repeat as well.
 _FEWEST_DISTINCT = 50
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any bits upwards
 
 
 def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
@@ -26,9 +28,17 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     rows = data.n_kept
     if data.n_clusters < rows or data.tails.distinct.max() == rows:
         return data
-    x_keys, y_keys = (_hashes(runtime, data, table) for table in (data.X_binned, outcomes + 0.0))
-    keys = x_keys + _scrambled(y_keys)
-    if not _FEWEST_DISTINCT <= 1 + np.count_nonzero(np.diff(np.sort(keys))) < rows:
+    y_keys = _hashes(runtime, data, (outcomes + 0.0).view(np.uint64).T)
+    # y and the two finest columns clear most tables, at a fraction of the cost.
+    finest = np.argsort(data.tails.distinct)[-2:].tolist()
+    if (
+        _count_distinct(y_keys + _hashes(runtime, data, [data.X_binned[:, j] for j in finest]))
+        == rows
+    ):
+        return data
+    x_keys = _hashes(runtime, data, data.X_binned.T)
+    keys = x_keys + y_keys * _ODD
+    if not _FEWEST_DISTINCT <= _count_distinct(keys) < rows:
         return data
 
     # A *set* is of equal rows, and a *cell* of rows with equal X.
@@ -57,22 +67,19 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     return replace(data, clusters=clustered, n_clusters=int(numbers.max()) + 1, has_copies=True)
 
 
-def _scrambled(words: Array) -> Array:
-    """A step of SplitMix64, so that sums of words collide only by chance."""
-    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    return words ^ words >> 27
+def _hashes(runtime: Runtime, data: Dataset, columns: Iterable[Array]) -> np.ndarray:
+    """A uint64 for each row of positive weight, on the host, from columns of unsigned integers."""
+    hashes = runtime.xp.zeros(len(data.X_binned), np.uint64)
+    for column in columns:
+        hashes += column
+        hashes ^= hashes >> 32
+        hashes *= _ODD
+    return runtime.backend.to_host(data.keep(runtime, hashes))
 
 
-def _hashes(runtime: Runtime, data: Dataset, table: Array) -> np.ndarray:
-    """A uint64 for each row of positive weight, on the host. `table` is uint16 or float64."""
-    words = runtime.xp.ascontiguousarray(table).view(np.uint16)
-    odd = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64) | 1
-    factors = runtime.backend.asarray(odd)
-    batches = runtime.map_rows(
-        lambda span: (words[span] * factors).sum(axis=1), len(words), 16 * len(odd), "Hashing"
-    )
-    hashes = runtime.stack(batches, len(words), to_host=True)
-    return hashes if data.kept is None else hashes[data.kept]
+def _count_distinct(keys: np.ndarray) -> int:
+    keys = np.sort(keys)
+    return 1 + np.count_nonzero(keys[1:] != keys[:-1])
 
 
 def _log_frequencies(runtime: Runtime, data: Dataset) -> np.ndarray:

@@ -61,7 +61,7 @@ class BaseLocalForest(BaseForest):
         """How far each query lies from its neighbours' mean, in their standard deviations.
 
         The score (m,) is the largest over the linear features. Inside the data it is seldom above
-        3. Standard errors do not grow outside the data, so look here before trusting them.
+        3. Standard errors grow little outside the data, so look here before trusting them.
         """
         with self._request(X) as request:
             forest, (model,) = request.model.first.forest, request.model.first.models

@@ -24,6 +24,9 @@ _HONEST_LEAF = 2
 class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, QuantilesMixin):
     """A forest whose weights feed a ridge regression around each query. It tunes itself.
 
+    By default it also guards against sentinels such as -999, wild y and far queries. A given
+    `ridge` with the "moment" or "identity" penalty, or a ridge of 0, is the bare equation.
+
     Parameters
     ----------
     n_estimators, max_features, max_depth

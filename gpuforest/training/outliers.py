@@ -15,6 +15,8 @@ from gpuforest.training.train import train
 # A suspect lies beyond the 1-99% range of a sample by four such ranges. Or it lies outside that
 # range, and its residual is four times what 98% of the residuals stay within.
 _SAMPLE_ROWS, _TAIL, _RANGES = 2**15, 0.01, 4
+# In a small table the tails are wider, so that a few wild values do not hide one another.
+_TAIL_ROWS, _WIDEST_TAIL = 4, 0.05
 # It is wild unless its neighbours predict this share of its distance from the median. A rare but
 # real effect, or the far end of a trend, thus stays in the local fits.
 _PREDICTED = 1 / 3
@@ -68,15 +70,15 @@ def tame_outcomes(
 
 def _suspects(runtime: Runtime, y: Array, fits: Array | None, sample: Array) -> Array:
     """A y that is nearly always the same has no range, and no suspects."""
-    to_host = runtime.backend.to_host
-    low = float(np.quantile(to_host(y[sample]), _TAIL, method="higher"))
-    high = float(np.quantile(to_host(y[sample]), 1 - _TAIL, method="lower"))
+    to_host, tail = runtime.backend.to_host, np.clip(_TAIL_ROWS / len(sample), _TAIL, _WIDEST_TAIL)
+    low = float(np.quantile(to_host(y[sample]), tail, method="higher"))
+    high = float(np.quantile(to_host(y[sample]), 1 - tail, method="lower"))
     outside = runtime.xp.maximum(low - y, y - high) * (high > low)
     suspects = outside > _RANGES * (high - low)
     if fits is not None:
         errors = abs(y - fits)
         usual = float(
-            np.quantile(np.nan_to_num(to_host(errors[sample])), 1 - 2 * _TAIL, method="lower")
+            np.quantile(np.nan_to_num(to_host(errors[sample])), 1 - 2 * tail, method="lower")
         )
         suspects |= (outside > 0) & (errors > _RANGES * usual)
     return suspects[:, 0]

@@ -21,6 +21,13 @@ def test_one_wild_y_spoils_few_predictions_and_none_the_other_way(wild, honest):
     assert model.feature_importances_[2:].min() > 0.03
 
 
+def test_several_wild_y_in_a_small_table():
+    X, y = friedman(120, 5, 1)
+    y[:3] = 9999
+    errors = make("local", 60).fit(X, y).predict(QUERIES) - TRUTH
+    assert np.median(abs(errors)) < 2.5 and errors.min() > -15
+
+
 def test_a_wild_y_on_the_device(cuda):
     X, y = smooth(150)
     y[0] = 1e4
