@@ -175,8 +175,9 @@ class LocalModel:
         """How far beyond the data these slopes are followed.
 
         At a distance d from neighbours of variance v, a penalty of λ d² would halve a slope at
-        d = √(v / λ), and from there on turn the trend back. It is followed that far, and then
-        stays level. Without a penalty it goes on for ever.
+        d = √(v / λ), and from there on turn the trend back. It is followed that far, but no further
+        than the feature's own range, and then stays level. A dummy has no trend to follow. Without
+        a penalty a slope goes on for ever.
         """
         if fits.beyond is None:
             return 0.0
@@ -186,6 +187,10 @@ class LocalModel:
         spreads = xp.sqrt(xp.where(active, systems.variances[:, :count], 1.0))
         with np.errstate(divide="ignore", over="ignore"):
             reach = spreads / xp.sqrt(abs(ridges))
+        ranges = self.features.ranges[1] - self.features.ranges[0]
+        reach = xp.minimum(
+            reach, xp.where(ridges > 0, ranges * (ranges > self.features.steps), np.inf)
+        )
         return xp.clip(fits.beyond, -reach, reach)
 
     def _estimates(self, fits: LocalFits, constant: float, weights: Array, slopes: Array) -> Array:

@@ -45,7 +45,7 @@ def train_forests(
     y, robust = equation.outcomes, settings.local.robust
 
     def plain(targets: Array, n_trees: int = _PLAIN_TREES) -> FittedForest:
-        own = Settings(n_trees, settings.seed + 1, 1.0, bootstrap=True, leaf_sizes=(1,), local=None)
+        own = Settings(n_trees, settings.seed, 1.0, bootstrap=True, leaf_sizes=(1,), local=None)
         return train(
             runtime, data, Equation(targets), replace(own, split_features=settings.split_features)
         )

@@ -12,7 +12,7 @@ def test_a_blend_is_the_weighted_mean_of_the_two_forests():
     none, third, whole = (make("local", blend=blend).fit(X, y) for blend in (0, 1 / 3, 1))
     np.testing.assert_allclose(third.predict(X), (2 * none.predict(X) + whole.predict(X)) / 3)
     np.testing.assert_array_equal(third.predict_slopes(X), none.predict_slopes(X))
-    assert rmse(whole.predict(X), y) < 0.5 * rmse(whole.predict_oob(), y)
+    np.testing.assert_allclose(whole.predict(X), make("regressor", 100).fit(X, y).predict(X))
 
 
 def test_a_smooth_surface_a_fixed_ridge_and_honesty_take_none():

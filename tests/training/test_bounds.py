@@ -53,6 +53,14 @@ def test_a_trend_never_turns_back(setting):
         assert np.diff(predicted).min() >= -1e-9 and np.ptp(predicted) > 0.05
 
 
+def test_a_sentinel_that_only_the_queries_have_goes_no_further_than_a_range():
+    X, _ = smooth(500)
+    X[:, 1] = X[:, 1] < 0.5
+    model = make("local", 60).fit(X, rng.normal(X @ [1, 2, 10], 0.05))
+    predicted = model.predict([[-999, 0, 0.5], [0.5, -999, 0.5]])
+    np.testing.assert_allclose(predicted, [4, 5.5], atol=0.3)
+
+
 def test_an_effect_goes_on_and_never_turns_back():
     (X, _), t = smooth(3000), np.arange(3000) % 2 - 0.5
     y, queries = rng.normal(3 * t * X[:, 0], 0.1), [[x, 0.5, 0.5] for x in (1, 1.2, 2, 5, 100)]
