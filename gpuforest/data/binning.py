@@ -15,7 +15,7 @@ MAX_MAGNITUDE = 1e100
 # Where a column has too many values for a bin each, those at either end keep one all the same:
 # a skewed column has most of its spread there.
 _EXACT_TAIL = 2048
-_TAIL_VALUES = 12
+_TAIL_VALUES = 11  # room for ten sentinels at an end, and the value after them
 
 
 class Tails(NamedTuple):
@@ -23,7 +23,7 @@ class Tails(NamedTuple):
 
     distinct: np.ndarray  # (p,): how many there are
     steps: np.ndarray  # (p,): the smallest distance between two, or 0
-    medians: np.ndarray  # (p,)
+    quartiles: np.ndarray  # (p, 2): the lower and the upper
     # (p, _TAIL_VALUES), each from its end inwards. A short column repeats its last.
     lowest: np.ndarray
     highest: np.ndarray
@@ -56,11 +56,11 @@ class BinMapper:
         batches = runtime.map_rows(find_edges, width, 8 * rows, "Finding bins")
         edges, tails = zip(*(column for batch in batches for column in batch), strict=True)
         offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
-        distinct, steps, medians, *ends = backend.to_host(xp.stack(tails)).T
-        return (
-            cls(schema, xp.concatenate(edges), backend.asarray(offsets)),
-            Tails(distinct.astype(int), steps, medians, *np.hsplit(np.transpose(ends), 2)),
+        distinct, steps, *values = np.hsplit(
+            backend.to_host(xp.stack(tails)), [1, 2, 4, 4 + _TAIL_VALUES]
         )
+        mapper = cls(schema, xp.concatenate(edges), backend.asarray(offsets))
+        return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *values)
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""
@@ -105,8 +105,8 @@ def _tails(runtime: Runtime, distinct: Array) -> Array:
     """One column's part of `Tails`, in a row."""
     last = len(distinct) - 1
     inwards = np.minimum(np.arange(_TAIL_VALUES), last)
-    row = distinct[
-        runtime.backend.asarray(np.concatenate([[0, 0, last // 2], inwards, last - inwards]))
-    ]
+    quarter = len(distinct) // 4
+    places = np.concatenate([[0, 0, quarter, last - quarter], inwards, last - inwards])
+    row = distinct[runtime.backend.asarray(places)]
     row[0], row[1] = len(distinct), (distinct[1:] - distinct[:-1]).min() if last else 0.0
     return row

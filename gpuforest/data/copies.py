@@ -49,8 +49,6 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
         # Only the outcome is evidence then: how often it is seen in the other sets.
         _, values, counts = np.unique(y_keys[firsts], return_inverse=True, return_counts=True)
         chances = rows_in_cell[cells] * (counts[values] - 1) / len(firsts)
-        # A cell with one outcome may be a level that has no noise.
-        chances[sets_in_cell[cells] == 1] = np.inf
     else:
         chances = rows * np.exp(_log_frequencies(runtime, data)[firsts])
     copied = (chances < _CHANCE) & (sizes > 1)

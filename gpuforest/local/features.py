@@ -11,10 +11,10 @@ from gpuforest.data.dataset import Dataset
 from gpuforest.forest.model import Batch
 
 _FLOAT32 = np.finfo(np.float32)
-# Values such as -999 stand for something else than their size. They are known by the gap that parts
-# them from the rest, which is this many times the rest's own reach from the median. A tail that is
-# merely heavy leaves such a gap in a few tables of a hundred, and then loses a row or two.
-_SENTINEL_GAP = 6
+# Values such as -999 stand for something other than their size. They are known by the gap that
+# parts them from the rest: this many times the distance from the rest's end to its far quartile. A
+# tail that is merely heavy leaves such a gap in a few tables of a hundred, and then loses a row.
+_SENTINEL_GAP = 5
 
 
 @dataclass
@@ -51,22 +51,21 @@ def _outside(bins: Array, limits: Array) -> Array:
     return (bins < limits[0]) | (bins > limits[1])
 
 
-def _count_sentinels(tail: np.ndarray, tails: Tails) -> np.ndarray:
+def _count_sentinels(
+    tail: np.ndarray, far_quartiles: np.ndarray, distinct: np.ndarray
+) -> np.ndarray:
     """(p,): how many of each column's values, from one end inwards, are sentinels."""
-    gaps = abs(np.diff(tail))
-    # Where the next value is the median itself, as in a dummy, the step after it is the reach.
-    reaches = np.maximum(abs(tail[:, 1:-1] - tails.medians[:, None]), gaps[:, 1:])
-    counts = np.arange(1, tail.shape[1] - 1)
-    parted = (gaps[:, :-1] > _SENTINEL_GAP * reaches) & (2 * counts < tails.distinct[:, None])
+    gaps, reaches = abs(np.diff(tail)), abs(tail[:, 1:] - far_quartiles[:, None])
+    counts = np.arange(1, tail.shape[1])
+    parted = (gaps > _SENTINEL_GAP * reaches) & (2 * counts < distinct[:, None])
     return (parted * counts).max(axis=1)
 
 
 def _limits(data: Dataset, columns: list[int], sentinels: bool) -> tuple[np.ndarray, np.ndarray]:
     """`Features.bins`, and the range of the values in those, on the host."""
     tails = Tails(*(part[columns] for part in data.tails))
-    low, high = (
-        sentinels * _count_sentinels(tail, tails) for tail in (tails.lowest, tails.highest)
-    )
+    low = sentinels * _count_sentinels(tails.lowest, tails.quartiles[:, 1], tails.distinct)
+    high = sentinels * _count_sentinels(tails.highest, tails.quartiles[:, 0], tails.distinct)
     bins = [1 + low, np.where(high > 0, np.minimum(tails.distinct, MAX_BIN) - high, MAX_BIN)]
     each = np.arange(len(columns))
     ranges = [tails.lowest[each, low], tails.highest[each, high]]

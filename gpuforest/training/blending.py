@@ -28,8 +28,9 @@ _PLAIN_TREES = 100
 # of more rows there is no trial: an effect that matters there has rows enough for tuning to see.
 _TRIAL_CELLS, _TRIAL_TREES, _TRIAL_ROWS = 2**19, 32, 2**15
 _COMPARED_ROWS = 2**13
-# At this standard error, two of them either way span all shares from 0 to 1.
-_UNDECIDED = 0.25
+# The blend is its estimate plus a margin of standard errors, which falls from the most, where the
+# forests differ on a dozen rows, to the least, where they differ on many more than so many.
+_MOST_MARGIN, _LEAST_MARGIN, _MANY_ROWS = 3.5, -0.5, 50
 _LEAST_BLEND = 0.15  # less gains too little for a second forest's time and memory
 
 
@@ -86,11 +87,11 @@ def _as_effects(runtime: Runtime, equation: Equation) -> Array:
 def _best_blend(
     runtime: Runtime, data: Dataset, y: Array, local: FittedForest, plain_fits: Array, seed: int
 ) -> float:
-    """The random forest's least-squares share out of bag, and more the less sure that share is.
+    """The random forest's least-squares share out of bag, with a margin.
 
-    Where a few rows decide the comparison it is unsure, and those are the tables on which the
-    random forest tends to win: out of bag, a rare effect has lost one of its few rows. The margin
-    goes with the share's variance, so it vanishes as 1 / n where many rows decide.
+    Where the two forests differ on few rows, the random forest tends to do better than it seems:
+    out of bag, a rare effect has lost one of its few rows. Elsewhere, a share that is mere noise
+    would cost accuracy and time.
     """
     rows = some_rows(runtime, data.clusters, len(y), _COMPARED_ROWS, [seed, Stream.TUNING_ROWS])
     fits, to_host = local.predict_oob(runtime, rows), runtime.backend.to_host
@@ -102,5 +103,7 @@ def _best_blend(
         return 0.0
     share = weights @ (changes * residuals) / spread
     error = np.linalg.norm(weights * changes * (residuals - share * changes) / spread)
-    share = min(float(share + (error / _UNDECIDED) ** 2), 1.0)
+    differing = 1 / ((weights * changes**2 / spread) ** 2).sum()  # the effective number of rows
+    margin = min(_LEAST_MARGIN + _MANY_ROWS / differing, _MOST_MARGIN)
+    share = min(float(share + margin * error), 1.0)
     return round(share, 2) if share >= _LEAST_BLEND else 0.0

@@ -6,11 +6,10 @@ import pytest
 from tests import reference
 from tests.common import friedman, make, rmse
 
-rng = np.random.default_rng(0)
 COPIED = {
     "twice": np.arange(1600) % 800,
     "ten times": np.arange(4000) % 400,
-    "resampled": rng.integers(800, size=1600),
+    "resampled": np.random.default_rng(0).integers(800, size=1600),
 }
 
 
@@ -35,6 +34,7 @@ def drawn_together(X, y, device="cpu"):
 
 
 def test_copies_are_found_where_x_or_y_is_discrete(device):
+    rng = np.random.default_rng(0)
     discrete, continuous, twice = (
         rng.integers(3, size=(300, 2)),
         rng.random((300, 2)),
@@ -42,9 +42,12 @@ def test_copies_are_found_where_x_or_y_is_discrete(device):
     )
     assert drawn_together(discrete[twice], continuous[twice, 0], device)
     assert drawn_together(continuous[twice], discrete[twice, 0], device)
+    sometimes_equal = rng.integers(25, size=(300, 2))
+    assert drawn_together(sometimes_equal[twice], continuous[twice, 0], device)
 
 
 def test_rows_that_are_equal_by_chance_stay_apart():
+    rng = np.random.default_rng(0)
     grid, shop = rng.integers(12, size=(3000, 2)), rng.integers(300, size=3000)
     assert not drawn_together(grid, rng.poisson(2, 3000))
     assert not drawn_together(grid, np.sin(grid @ [1, 0.37]))

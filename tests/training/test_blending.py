@@ -15,6 +15,13 @@ def test_a_blend_is_the_weighted_mean_of_the_two_forests():
     np.testing.assert_allclose(whole.predict(X), make("regressor", 100).fit(X, y).predict(X))
 
 
+def test_noise_alone_seldom_takes_any():
+    X, _ = smooth(500, p=20)
+    noises = np.random.default_rng(1).normal(size=(4, 500))
+    blends = [make("local", 100).fit(X, 6 * X[:, 0] ** 2 + noise).blend_ for noise in noises]
+    assert np.median(blends) == 0
+
+
 def test_a_smooth_surface_a_fixed_ridge_and_honesty_take_none():
     X, y = friedman(2000, 5, 0.3)
     assert make("local", 40).fit(X, y).blend_ == 0

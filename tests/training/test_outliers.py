@@ -84,6 +84,17 @@ def test_sentinels_in_a_linear_feature(sentinels):
     assert rmse(model.predict(X[:3]), y[:3]) < 4
 
 
+@pytest.mark.parametrize(
+    "values",
+    [[1, 3, 7, 14, 28, 56, 90, 91, 100, 120, 180, 270, 360, 365], [0, 1, 2], 2 ** np.arange(9)],
+    ids=["days", "counts", "doublings"],
+)
+def test_unevenly_spaced_values_are_no_sentinels(values):
+    x = np.resize(values, (400, 1))
+    slopes = make("local", 4, min_samples_leaf=200).fit(x, 2.0 * x[:, 0]).predict_slopes(x)
+    np.testing.assert_allclose(slopes, 2, rtol=0.01)
+
+
 def test_a_sentinel_in_a_dummy_leaves_its_slope():
     X, y = smooth(2000)
     X[:, 2] = np.where(np.arange(2000) < 5, -999, X[:, 2] < 0.5)
