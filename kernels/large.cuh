@@ -29,8 +29,7 @@ DEVICE NodeStats stats_of(const Growth& growth, const Workspace& work, const Lar
     return NodeStats(growth, large.stats + i64(node) * work.stats_bytes);
 }
 
-// Blocks take the tiles in turn, and call visit(tile's number, node, its statistics, the tile's
-// rows).
+// Blocks take the tiles in turn, and call visit(tile's number, node, stats, the tile's rows).
 template <class Visit>
 DEVICE void for_tiles(const Growth& growth, const Workspace& work, const LargeNodes& large,
                       Visit visit) {
@@ -56,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
         large.tiles[large.first_tiles[index] + i] = {index, i * TILE_ROWS, 0};
 }
 
-// A block has no warps to spare, so that it is one team.
+// Launched with no more warps than the matrix has squares, so that a tile gives one Gram matrix.
 extern "C" __global__ void sum_tile_grams(Growth growth, Workspace work, LargeNodes large) {
     if (LABELS != INFLUENCES) return;
     for_tiles(growth, work, large,

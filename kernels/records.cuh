@@ -4,6 +4,7 @@
 // are closer than min_samples_leaf, so a cut's position less its `shift` low bits names a slot of
 // its own. In slot order the cuts separate the leaves from left to right, however the tree was
 // grown.
+// For example, with leaves of at least 4 rows, cuts after rows 5, 9 and 17 take slots 1, 2 and 4.
 #include "layout.cuh"
 
 struct Record {

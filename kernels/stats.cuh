@@ -7,7 +7,7 @@
 
 struct SplitInfo {
     u64 heaviest;             // the bits of the largest weight × draws
-    u64 best_rank, best_cut;  // see `Best`
+    u64 best_rank, best_cut;  // the best cut so far, packed as in `Best`
     double label_scale, weight_scale;
     double gain_unit;  // the squared error that one unit of the integer sums stands for
     float weight;      // the sum of the integer weights

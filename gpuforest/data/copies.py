@@ -30,11 +30,8 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
         return data
     y_keys = _hashes(runtime, data, (outcomes + 0.0).view(np.uint64).T)
     # y and the two finest columns clear most tables, at a fraction of the cost.
-    finest = np.argsort(data.tails.distinct)[-2:].tolist()
-    if (
-        _count_distinct(y_keys + _hashes(runtime, data, [data.X_binned[:, j] for j in finest]))
-        == rows
-    ):
+    finest = [data.X_binned[:, j] for j in np.argsort(data.tails.distinct)[-2:].tolist()]
+    if _count_distinct(y_keys + _hashes(runtime, data, finest)) == rows:
         return data
     x_keys = _hashes(runtime, data, data.X_binned.T)
     keys = x_keys + y_keys * _ODD
@@ -42,7 +39,9 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
         return data
 
     # A *set* is of equal rows, and a *cell* of rows with equal X.
-    _, firsts, sets, sizes = np.unique(keys, True, True, True)
+    _, firsts, sets, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
     _, cells, sets_in_cell = np.unique(x_keys[firsts], return_inverse=True, return_counts=True)
     rows_in_cell = np.bincount(cells, sizes)
     if np.mean(sets_in_cell[rows_in_cell > 1] > 1) > _RECURRING:
@@ -77,7 +76,7 @@ def _hashes(runtime: Runtime, data: Dataset, columns: Iterable[Array]) -> np.nda
 
 def _count_distinct(keys: np.ndarray) -> int:
     keys = np.sort(keys)
-    return 1 + np.count_nonzero(keys[1:] != keys[:-1])
+    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
 
 
 def _log_frequencies(runtime: Runtime, data: Dataset) -> np.ndarray:

@@ -11,6 +11,8 @@ from gpuforest.data.binning import BinMapper, Tails
 from gpuforest.data.table import read_training
 from gpuforest.data.vectors import number_clusters
 
+_LEAST_WEIGHT = 1e-100  # relative to the largest, so that squares of weights do not underflow
+
 
 @dataclass
 class Dataset:
@@ -39,7 +41,7 @@ class Dataset:
                 raise ValueError("sample_weight must contain at least one non-zero weight.")
             if not positive.all():
                 kept = backend.to_host(xp.flatnonzero(positive))
-            weights = xp.where(positive, xp.maximum(weights / weights.max(), 1e-100), 1.0)
+            weights = xp.where(positive, xp.maximum(weights / weights.max(), _LEAST_WEIGHT), 1.0)
             relative = weights if (weights < 1).any() else relative
         clusters, n_clusters = number_clusters(backend, groups, kept, rows)
 

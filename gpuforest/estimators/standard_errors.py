@@ -57,4 +57,5 @@ def _with_errors(request: Request) -> tuple[Array, Array]:
         estimates, variances = estimates + both[..., 0], variances + both[..., 1] ** 2
     errors = np.sqrt(variances)
     warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)
-    return estimates, errors
+    several = len(request.model.forests) > 1
+    return request.model.within_support(estimates) if several else estimates, errors

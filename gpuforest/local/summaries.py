@@ -6,6 +6,9 @@ from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, 
 from gpuforest.backends.runtime import Runtime, spans
 
 _STEP = 2**22  # leaves whose sizes are compared at a time, because there can be a billion
+# A row with less than this share of its leaf's mean weight may lie any number of the leaf's spreads
+# from the mean. Moments about it would cancel, so they are taken again about the mean.
+_STRAY = 1e-4
 _FEWEST_ROWS = 32  # however few the features: a summary is a cache miss of its own
 
 
@@ -38,6 +41,9 @@ def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> S
         alone = Neighbourhoods(xp.ascontiguousarray(large[span, None]), leaves)
         moments = runtime.backend.moments(alone, none, data, xp.ascontiguousarray(origins))
         mass = moments[:, 0, 0].copy()
+        if data.weights.size and (stray := data.weights[rows] < _STRAY * mass).any():
+            origins = origins + stray[:, None] * moments[:, 0, 1:] / mass[:, None]
+            moments = runtime.backend.moments(alone, none, data, xp.ascontiguousarray(origins))
         mean = moments[:, 0] / mass[:, None]
         masses[span], means[span] = mass, origins + mean[:, 1:]
         moments -= mass[:, None, None] * (mean[:, :, None] * mean[:, None, :])

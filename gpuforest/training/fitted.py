@@ -91,7 +91,7 @@ class FittedModel:
             part = runtime.stack(forest.estimates(runtime, queries), queries.size, to_host)
             part = part if forest.share == 1 else forest.share * part
             total = part if total is None else total + part
-        return total
+        return self.within_support(total) if len(self.forests) > 1 else total
 
     def quantiles(
         self, runtime: Runtime, queries: Queries, levels: np.ndarray, to_host: bool
@@ -106,12 +106,12 @@ class FittedModel:
         quantiles += estimates[:, :, None]
         return self.within_support(quantiles)
 
-    def within_support(self, bounds: Array) -> Array:
+    def within_support(self, values: Array) -> Array:
         """Clip (m, outputs, ...) in place to the ends at which y piles up."""
         for output, model in enumerate(self.first.models):
             if any(end is not None for end in model.support):
-                bounds[:, output] = bounds[:, output].clip(*model.support)
-        return bounds
+                values[:, output] = values[:, output].clip(*model.support)
+        return values
 
     def _y(self, output: int) -> Array:
         return sum(forest.share * forest.models[output].data.y for forest in self.forests)

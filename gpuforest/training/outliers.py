@@ -1,7 +1,5 @@
 """Wild outcomes, which a local fit would spread over all their neighbours, in both directions."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpuforest.backends.layout import Array
@@ -22,6 +20,7 @@ _TAIL_ROWS, _WIDEST_TAIL = 4, 0.05
 _PREDICTED = 1 / 3
 # Small leaves and a light penalty, to follow whatever the neighbours have in common.
 _JUDGE_TREES, _JUDGE_LEAF, _JUDGE_RIDGE = 32, 1, 1e-3
+_JUDGE_ROWS = 2**18  # in a tree. What so many cannot predict loses nothing in a random forest.
 
 
 def tame_outcomes(
@@ -45,15 +44,17 @@ def tame_outcomes(
 
     assert settings.local
     local = LocalSettings(_JUDGE_RIDGE, "moment", settings.local.linear_features, ("cart",))
-    judge = Settings(_JUDGE_TREES, settings.seed, leaf_sizes=(_JUDGE_LEAF,), local=local)
+    judge = Settings(
+        _JUDGE_TREES,
+        settings.seed,
+        max_samples=min(0.5, _JUDGE_ROWS / data.n_kept),
+        split_features=settings.split_features,
+        leaf_sizes=(_JUDGE_LEAF,),
+        local=local,
+    )
     wild = xp.ones(len(rows), bool)
     for signal in equation.signals().T:
-        forest = train(
-            runtime,
-            data,
-            Equation(signal[:, None].copy()),
-            replace(judge, split_features=settings.split_features),
-        )
+        forest = train(runtime, data, Equation(signal[:, None].copy()), judge)
         predicted, median = forest.predict_oob(runtime, rows)[:, 0], forest.models[0].y_origin
         for guess in (predicted,) if fits is None else (predicted, fits[rows, 0]):
             wild &= ~(abs(signal[rows] - guess) < (1 - _PREDICTED) * abs(signal[rows] - median))

@@ -38,7 +38,7 @@ class Slopes(NamedTuple):
     second_moments: np.ndarray
 
 
-class Choice(NamedTuple):
+class PenaltyChoice(NamedTuple):
     penalty: Penalty
     slopes: Slopes
     errors: np.ndarray  # of the tuning rows; empty if they were not needed
@@ -46,7 +46,7 @@ class Choice(NamedTuple):
 
 def choose_penalty(
     tuner: Tuner, forest: Forest, gains: np.ndarray, rule: str, size: int, judged: bool
-) -> Choice:
+) -> PenaltyChoice:
     """For a grown forest, whose splits on the linear features have these `gains`.
 
     If the forest is to be `judged`, its errors are taken even for a fixed ridge.
@@ -65,11 +65,11 @@ def choose_penalty(
         shape.fold_shares, shape.folds = _cross_fitted(tuner, fits, gains)
     penalties = with_ridges(tuner, shape, _RIDGES)
     if len(penalties) == 1 and not judged:
-        return Choice(penalties[0], slopes, np.empty(0))
+        return PenaltyChoice(penalties[0], slopes, np.empty(0))
     errors = tuner.errors(fits, penalties)
     tuner.record("final", rule, size, penalties, errors)
     best = tuner.best(errors)
-    return Choice(penalties[best], slopes, errors[best])
+    return PenaltyChoice(penalties[best], slopes, errors[best])
 
 
 def measure_slopes(tuner: Tuner, fits: OutOfBagFits, most_rows: int, start: int = 0) -> Slopes:

@@ -35,16 +35,16 @@ _TIE = 0.005
 
 def choose_trees(
     tuner: Tuner, specs: dict[str, ForestSpec], sizes: tuple[int, ...], settings: Settings
-) -> tuple[str, int, np.ndarray]:
-    """The best of the split rules in `specs`, of which the last wins ties, and a leaf size.
-
-    With them comes the forecast of each tuning row's error, if any pilot was needed.
+) -> tuple[str, ForestSpec, np.ndarray]:
+    """The best of the split rules in `specs`, of which the last wins ties, and its spec with the
+    best of the leaf `sizes`. With them comes the forecast of each tuning row's error, if any pilot
+    was needed.
     """
     rule, spec = next(iter(specs.items()))
     rows = len(spec.training.X_binned)
     sizes = tuple(size for size in sizes if size == sizes[0] or 2 * size <= rows)
     if len(specs) == 1 and len(sizes) == 1:
-        return rule, sizes[0], np.empty(0)
+        return rule, spec, np.empty(0)
 
     # Where the tuning rows are left out every tree counts for them, and otherwise about half do.
     spared = _without_tuning_rows(tuner, spec.sampling, rows)
@@ -61,7 +61,7 @@ def choose_trees(
         if not best.size or not tuner.worse(pilot.errors(own), best, _TIE, 1):
             rule, size, best, blended = name, own, pilot.errors(own), pilot.blended_size()
         del pilot
-    return rule, blended, best
+    return rule, specs[rule].with_rules(min_samples_leaf=blended), best
 
 
 @dataclass

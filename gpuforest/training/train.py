@@ -1,10 +1,11 @@
 """The one way to train a forest."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.layout import Labels, NodeEquation, Sampling, Training
+from gpuforest.backends.layout import Array, Labels, NodeEquation, Sampling, Training
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.growing import ForestSpec, grow_forest
@@ -17,7 +18,7 @@ from gpuforest.local.model import LocalModel
 from gpuforest.training.bounds import piled_ends, prediction_bounds
 from gpuforest.training.fitted import FittedForest, Report
 from gpuforest.training.importances import as_shares, local_importances
-from gpuforest.training.penalty import Choice, choose_penalty
+from gpuforest.training.penalty import PenaltyChoice, choose_penalty
 from gpuforest.training.pilots import choose_trees
 from gpuforest.training.screening import choose_features
 from gpuforest.training.settings import LocalSettings, Settings
@@ -28,6 +29,13 @@ _MOST_DRAWN, _STAND_IN_TREES = 0.75, 128
 # A forest falls short of its pilot's forecast if it is worse by this share and two standard errors.
 _SHORTFALL = 0.02
 _ORIGIN_ROWS = 1000  # whose median is a typical y
+
+
+class _Grown(NamedTuple):
+    leaf: int
+    forest: Forest
+    gains: np.ndarray  # (p,)
+    choice: PenaltyChoice
 
 
 def train(runtime: Runtime, data: Dataset, equation: Equation, settings: Settings) -> FittedForest:
@@ -74,55 +82,73 @@ def _train_local_forest(
     columns = choose_features(
         runtime, data, plain, equation, local.linear_features, rows, settings.seed
     )
+    model = _local_model(runtime, data, equation, local, columns, rows)
+    tuner = Tuner(runtime, model, rows, local.penalty, local.ridge)
+    sizes = settings.leaf_rows(data.n_kept)
+    rule, spec, forecast = choose_trees(
+        tuner, _by_rule(runtime, plain, model, local), sizes, settings
+    )
+    keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
+
+    def grow(leaf: int) -> _Grown:
+        sized = spec.with_rules(min_samples_leaf=leaf)
+        forest, gains = grow_forest(runtime, replace(sized, sampling=sampling), keys)
+        judged, gains = forest, gains.mean(axis=0)
+        if tuning_sampling is not sampling:
+            judged, _ = grow_forest(runtime, sized, keys[:_STAND_IN_TREES])
+        choice = choose_penalty(tuner, judged, gains[columns], rule, leaf, len(sizes) > 1)
+        return _Grown(leaf, forest, gains, choice)
+
+    # A pilot's subtrees are not quite leaves grown to their size: those cannot part a level that
+    # has fewer rows. If the forest falls short, smaller leaves are tried for as long as they help.
+    best = grow(spec.rules.min_samples_leaf)
+    while best.leaf > sizes[0] and tuner.worse(best.choice.errors, forecast, _SHORTFALL, 2):
+        best.forest.leaves = None  # to make room
+        smaller = grow(max(sizes[0], best.leaf // 3))
+        if tuner.worse(smaller.choice.errors, best.choice.errors, 0, 0):
+            break
+        best = smaller
+
+    model.penalty = best.choice.penalty
+    fitted = FittedForest(best.forest, [model], data.weights, model.blocks.reported)
+    importances = local_importances(runtime, model, rule, best.gains, best.choice.slopes)
+    fitted.report = Report(importances, best.leaf, rule, tuner.table())
+    return fitted
+
+
+def _local_model(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    local: LocalSettings,
+    columns: list[int],
+    sample: Array,
+) -> LocalModel:
+    """All of it but the penalty."""
     # Without a penalty, a fit is the same from any origin, and steadiest from within the data.
     ranged = local.robust or local.ridge == 0
-    features, values = read_features(runtime, data, columns, rows, local.robust, ranged)
-    model = LocalModel.unpenalised(runtime, equation, features, values, data.weights, rows)
+    features, values = read_features(runtime, data, columns, sample, local.robust, ranged)
+    model = LocalModel.unpenalised(runtime, equation, features, values, data.weights, sample)
     model.light_slopes = local.ridge is None
     if local.robust and equation.treatments is None:
         model.support = piled_ends(runtime, data, model.data.y)
         model.bounds = prediction_bounds(model.data.y, model.support)
-    tuner = Tuner(runtime, model, rows, local.penalty, local.ridge)
+    return model
 
-    rules = local.split_rules if equation.treatments is None else ("effect",)
-    # With nothing to regress on, residual splits are the plain ones.
-    specs = dict.fromkeys(rules if columns else rules[:1], plain)
-    if columns and "residual" in specs:
-        nodes = residual_splits(runtime, for_splitting(runtime, features, values))
-        specs["residual"] = plain.with_equation(nodes)
-    sizes = settings.leaf_rows(data.n_kept)
-    rule, leaf, forecast = choose_trees(tuner, specs, sizes, settings)
-    spec = specs[rule]
-    del specs, values
 
-    def grow(leaf: int) -> tuple[Forest, np.ndarray, Choice]:
-        keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
-        sized = spec.with_rules(min_samples_leaf=leaf)
-        forest, gains = grow_forest(runtime, replace(sized, sampling=sampling), keys)
-        judged = forest
-        if tuning_sampling is not sampling:
-            judged, _ = grow_forest(runtime, sized, keys[:_STAND_IN_TREES])
-        gains = gains.mean(axis=0)
-        return (
-            forest,
-            gains,
-            choose_penalty(tuner, judged, gains[columns], rule, leaf, len(sizes) > 1),
-        )
-
-    # A pilot's subtrees are not quite leaves grown to their size: those cannot part a level that
-    # has fewer rows. If the forest falls short, smaller leaves are tried for as long as they help.
-    forest, gains, choice = grow(leaf)
-    while leaf > sizes[0] and tuner.worse(choice.errors, forecast, _SHORTFALL, 2):
-        forest.leaves, smaller = None, max(sizes[0], leaf // 3)
-        if tuner.worse((retried := grow(smaller))[2].errors, choice.errors, 0, 0):
-            break
-        leaf, (forest, gains, choice) = smaller, retried
-
-    model.penalty = choice.penalty
-    fitted = FittedForest(forest, [model], data.weights, model.blocks.reported)
-    importances = local_importances(runtime, model, rule, gains, choice.slopes)
-    fitted.report = Report(importances, leaf, rule, tuner.table())
-    return fitted
+def _by_rule(
+    runtime: Runtime, plain: ForestSpec, model: LocalModel, local: LocalSettings
+) -> dict[str, ForestSpec]:
+    """The trees of each split rule to choose from."""
+    if model.blocks.treatments:
+        return {"effect": plain}
+    if not model.blocks.features:  # with nothing to regress on, residual splits are the plain ones
+        return {local.split_rules[0]: plain}
+    specs = dict.fromkeys(local.split_rules, plain)
+    if "residual" in specs:
+        features = for_splitting(runtime, model.features, model.data.linear)
+        specs["residual"] = plain.with_equation(residual_splits(runtime, features))
+    return specs
 
 
 def _plain_spec(
@@ -144,6 +170,6 @@ def _plain_spec(
         Categories.of(runtime, levels, X_binned, data.clusters, equation.signals()),
         mask,
     )
-    return (
-        spec if equation.treatments is None else spec.with_equation(equation.effect_splits(runtime))
-    )
+    if equation.treatments is None:
+        return spec
+    return spec.with_equation(equation.effect_splits(runtime))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
@@ -91,7 +92,7 @@ class Tuner:
     def standard_error(self, errors: np.ndarray) -> float:
         weights = self.weights * ~np.isnan(errors)
         deviations = weights * np.nan_to_num(errors - self.mean(errors))
-        return np.sqrt((deviations**2).sum()) / weights.sum() if weights.any() else 0.0
+        return scipy.linalg.norm(deviations) / weights.sum() if weights.any() else 0.0
 
     def record(
         self, forest: str, rule: str, size: int, penalties: list[Penalty], errors: np.ndarray

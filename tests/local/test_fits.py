@@ -110,6 +110,13 @@ def test_degenerate_data_gives_finite_predictions(kind, case):
     assert np.isfinite(model.feature_importances_).all()
 
 
+def test_weights_that_span_many_orders_of_magnitude():
+    X, y = smooth(300)
+    X = np.c_[X, 86400 * X[:, 1], np.floor(5 * X[:, 1])]
+    weights = 10.0 ** np.random.default_rng(1).uniform(-80, 0, 300)
+    assert np.isfinite(make("local", 30).fit(X, y, weights).predict(X)).all()
+
+
 def test_one_row_gives_a_model_or_a_plain_error():
     for kind in ("regressor", "classifier", "local"):
         assert make(kind).fit([[1, 2]], [3]).predict([[0, 5]]) == 3

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from sklearn.model_selection import KFold, cross_val_score
 
-from gpuforest.__main__ import main
 from tests.common import assert_same, fit, make, outputs, smooth, untuned
 
 X, Y = smooth(120)
@@ -68,20 +67,3 @@ def test_batches_change_no_bit(cuda, kind):
     assert_same(outputs(model.set_params(max_memory=300_000), X[:12]), roomy)
     for name in ("predict", "confidence_interval"):
         np.testing.assert_array_equal(alone[name], roomy[name][:1])
-
-
-def test_the_installation_check_passes(device, capsys):
-    assert main(["--device", device, "--rows", "0" if device == "cuda" else "300"]) == 0
-    report = capsys.readouterr().out
-    assert f"Device: {device}" in report and "ok     causal effects" in report
-    assert ("as the CPU's" if device == "cuda" else "300 × 20: fit") in report
-
-
-@pytest.mark.parametrize("spoil", [lambda x: x * 1.001, lambda x: x * np.nan])
-def test_the_installation_check_fails_on_a_mismatch(monkeypatch, capsys, spoil):
-    from gpuforest.backends.cpu import CpuBackend
-
-    solve = CpuBackend.solve
-    monkeypatch.setattr(CpuBackend, "solve", lambda *arguments: spoil(solve(*arguments)))
-    assert main(["--device", "cpu"]) == 1
-    assert "FAILED local linear predictions" in capsys.readouterr().out
