@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuforest import LocalLinearForestRegressor, RandomForestRegressor
+from gpuforest.backends import get_backend
 from tests.harness import activity, emulated_gpu
 from tests.harness.nvrtc import builds, compile_cubin, resources
 
@@ -46,6 +47,8 @@ def print_launches(rows, trees):
         "forest_weights": lambda: local.forest_weights(queries),
     }
     print(f"{'':26}{'kernels':>11}{'CuPy calls':>11}{'syncs':>11}")
+    with emulated_gpu():
+        get_backend("cuda")  # its check is no part of any call
     for title, call in calls.items():
         with emulated_gpu():
             call()

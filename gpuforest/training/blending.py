@@ -52,7 +52,12 @@ def train_forests(
         )
 
     trial = None
-    if robust and equation.treatments is None and data.n_kept <= _TRIAL_ROWS:
+    if (
+        robust
+        and not settings.honesty_fraction
+        and equation.treatments is None
+        and data.n_kept <= _TRIAL_ROWS
+    ):
         trial = plain(y, int(np.clip(_TRIAL_CELLS // data.n_kept, _TRIAL_TREES, _PLAIN_TREES)))
     fits = trial and trial.predict_oob(runtime)
     tame = tame_outcomes(runtime, data, equation, settings, fits) if robust else y
