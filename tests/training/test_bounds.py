@@ -42,7 +42,7 @@ def test_nothing_passes_an_end_where_y_piles_up(outcome, kind, honest):
 
 @pytest.mark.parametrize("penalty", ["adaptive", "moment", "identity"])
 def test_a_line_goes_on_without_a_penalty(device, penalty):
-    x, _ = smooth(300, p=1)
+    x = smooth(300)[0][:, :1]
     model = make("local", 4, ridge=0, min_samples_leaf=2, penalty=penalty, device=device)
     far = np.array([[-1e4], [1.5], [100]])
     np.testing.assert_allclose(model.fit(x, 2 * x[:, 0]).predict(far), 2 * far[:, 0], rtol=1e-6)
