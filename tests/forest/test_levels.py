@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 from sklearn.metrics import r2_score
 
 from tests import reference
@@ -56,6 +57,39 @@ def test_levels_are_ordered_by_their_weighted_means():
     y = np.where(heavy, truth, 5.0 * levels[:, 0])
     model = make("regressor", 4, max_depth=1, categorical_features=[0])
     assert rmse(model.fit(levels, y, np.where(heavy, 1, 1e-4)).predict(levels), truth) < 0.01
+
+
+def level_ranks(X, y):
+    """Each tree's rank, from 1, of each level of column 0."""
+    model = make("regressor", 20, max_depth=1, categorical_features=[0]).fit(X, y)
+    return model._model.first.forest.seeds.level_ranks[:, 1:]
+
+
+def agreement(ranks, effects):
+    return np.mean([spearmanr(order, effects).statistic for order in ranks])
+
+
+@pytest.mark.parametrize("nuisance", ["a steep trend", "one wild y"])
+def test_the_order_finds_effects_beside(nuisance):
+    rng, levels = np.random.default_rng(0), np.arange(4000) % 40
+    x, effects = rng.integers(8, size=4000), rng.normal(size=40)
+    y = rng.normal(effects[levels], 0.3)
+    if nuisance == "a steep trend":
+        y += 20 * x
+    else:
+        y[0] = 1e9
+    assert agreement(level_ranks(np.c_[levels, x], y), effects) > 0.9
+
+
+def test_a_lone_effect_among_many_levels_is_ranked_last():
+    levels = np.arange(6000) % 500
+    y = np.random.default_rng(0).normal(3.0 * (levels == 7))
+    assert np.median(level_ranks(levels[:, None], y)[:, 7]) == 500
+
+
+def test_noise_shuffles_the_levels():
+    levels, y = np.arange(6000) % 500, np.random.default_rng(0).normal(size=6000)
+    assert abs(agreement(level_ranks(levels[:, None], y), np.bincount(levels, y))) < 0.05
 
 
 def test_a_causal_forest_orders_levels_by_their_effects():
