@@ -4,7 +4,7 @@ A join or an append leaves copies, but in a discrete table different observation
 those must stay apart. Equal rows therefore count as copies only where chance cannot explain them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,7 @@ _CHANCE = 0.05
 _RECURRING = 0.1
 # Fewer distinct rows than this are a small design that new rows will repeat as well.
 _FEWEST_DISTINCT = 50
+_PROBED_ROWS, _PROBED_BINS = 2**15, 256  # copies that so many lack are too few to matter
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads any bits upwards
 
 
@@ -28,12 +29,18 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     rows = data.n_kept
     if data.n_clusters < rows or data.tails.distinct.max() == rows:
         return data
-    y_keys = _hashes(runtime, data, (outcomes + 0.0).view(np.uint64).T)
-    # y and the two finest columns clear most tables, at a fraction of the cost.
-    finest = [data.X_binned[:, j] for j in np.argsort(data.tails.distinct)[-2:].tolist()]
-    if _count_distinct(y_keys + _hashes(runtime, data, finest)) == rows:
+    bins, y_bits = (
+        data.keep(runtime, data.X_binned),
+        data.keep(runtime, outcomes + 0.0).view(np.uint64),
+    )
+    # Most tables are cleared by the rows in every so many bins of the finest column. Copies share
+    # their bins, so those rows hold whole sets of them.
+    finest, distinct = int(data.tails.distinct.argmax()), int(data.tails.distinct.max())
+    stride = max(1, min(rows // _PROBED_ROWS, distinct // _PROBED_BINS))
+    probed = runtime.xp.flatnonzero(bins[:, finest] % stride == 0)
+    if _count_distinct(_hashes(runtime, [*y_bits[probed].T, *bins[probed].T])) == len(probed):
         return data
-    x_keys = _hashes(runtime, data, data.X_binned.T)
+    x_keys, y_keys = _hashes(runtime, bins.T), _hashes(runtime, y_bits.T)
     keys = x_keys + y_keys * _ODD
     if not _FEWEST_DISTINCT <= _count_distinct(keys) < rows:
         return data
@@ -64,19 +71,19 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     return replace(data, clusters=clustered, n_clusters=int(numbers.max()) + 1, has_copies=True)
 
 
-def _hashes(runtime: Runtime, data: Dataset, columns: Iterable[Array]) -> np.ndarray:
-    """A uint64 for each row of positive weight, on the host, from columns of unsigned integers."""
-    hashes = runtime.xp.zeros(len(data.X_binned), np.uint64)
+def _hashes(runtime: Runtime, columns: Sequence[Array]) -> np.ndarray:
+    """A uint64 for each row, on the host, from columns of unsigned integers."""
+    hashes = runtime.xp.zeros(len(columns[0]), np.uint64)
     for column in columns:
         hashes += column
         hashes ^= hashes >> 32
         hashes *= _ODD
-    return runtime.backend.to_host(data.keep(runtime, hashes))
+    return runtime.backend.to_host(hashes)
 
 
 def _count_distinct(keys: np.ndarray) -> int:
     keys = np.sort(keys)
-    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
+    return len(keys) - int(np.count_nonzero(keys[1:] == keys[:-1]))
 
 
 def _log_frequencies(runtime: Runtime, data: Dataset) -> np.ndarray:

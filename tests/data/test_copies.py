@@ -59,3 +59,10 @@ def test_max_samples_still_counts_rows():
     X, y = friedman(100, 5, 1)
     model = make("regressor", 2, max_samples=200).fit(np.r_[X, X], np.r_[y, y])
     assert (reference.draws(model)[0].sum(axis=1) == 200).all()
+
+
+def test_a_few_copies_in_a_large_table_are_found_from_a_part_of_it():
+    X, y = friedman(140_000, 5, 1)
+    X[:200], y[:200] = X[-200:], y[-200:]
+    draws = reference.draws(make("regressor", 4, max_depth=1).fit(X, y))[0]
+    np.testing.assert_array_equal(draws[:, :200], draws[:, -200:])
