@@ -8,6 +8,8 @@ import sys
 from functools import cache
 from importlib.util import find_spec
 
+import numpy as np
+import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
 from benchmarks import grf
@@ -48,6 +50,37 @@ def sklearn_forest(problem, seed):
 def sklearn_boosting(problem, seed):
     model = HistGradientBoostingRegressor(random_state=seed)
     return model.fit(problem.X, problem.y).predict(problem.queries)
+
+
+def _as_categories(problem):
+    """The training rows and the queries, with text as categories. A gap in it is a level."""
+    frame = (
+        pd.DataFrame(np.r_[problem.X, problem.queries])
+        if isinstance(problem.X, np.ndarray)
+        else pd.concat([problem.X, problem.queries])
+    )
+    text = frame.select_dtypes(exclude=["number", "bool"]).columns
+    frame = frame.assign(
+        **{name: frame[name].fillna("(gap)").astype(str).astype("category") for name in text}
+    )
+    return frame.iloc[: len(problem.y)], frame.iloc[len(problem.y) :], list(text)
+
+
+def catboost(problem, seed):
+    from catboost import CatBoostRegressor
+
+    X, queries, categories = _as_categories(problem)
+    model = CatBoostRegressor(
+        random_seed=seed, cat_features=categories, silent=True, allow_writing_files=False
+    )
+    return model.fit(X, problem.y).predict(queries)
+
+
+def lightgbm(problem, seed):
+    from lightgbm import LGBMRegressor
+
+    X, queries, _ = _as_categories(problem)
+    return LGBMRegressor(random_state=seed, verbose=-1).fit(X, problem.y).predict(queries)
 
 
 def quantile_forest(problem, levels):
