@@ -28,6 +28,7 @@ _SLOPE_BINS = 20
 # More points than this hide one another, so a picture draws a random sample.
 _MOST_POINTS = 3000
 _CLOUD: dict[str, Any] = {"s": 6, "color": "0.55", "alpha": 0.35, "linewidths": 0, "zorder": 0}
+_SETTINGS = ("forest", "split_rule", "min_samples_leaf", "additive")  # format 1 lacks the last
 _LEGEND: dict[str, Any] = {
     "frameon": False,
     "loc": "lower center",
@@ -179,12 +180,12 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     results = model.tuning_results_
     if len(results["error"]) == 0:
         raise ValueError('Nothing was tuned: no parameter was "auto".')
-    settings = np.rec.fromarrays([results[k] for k in ("forest", "split_rule", "min_samples_leaf")])
+    settings = np.rec.fromarrays([results[k] for k in _SETTINGS if k in results])
     rules, sizes = list(np.unique(results["split_rule"])), np.unique(results["min_samples_leaf"])
 
     ax = _axes(ax)
     for setting in np.unique(settings):
-        (forest, rule, size), tried = setting, np.flatnonzero(settings == setting)
+        (forest, rule, size, *share), tried = setting, np.flatnonzero(settings == setting)
         tried = tried[np.argsort(results["ridge"][tried])]
         shade = plt.get_cmap(("Oranges", "Blues")[rules.index(rule) % 2])
         ax.plot(
@@ -194,7 +195,8 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
             color="k" if forest == "final" else shade(0.35 + 0.6 * np.mean(sizes <= size)),
             linewidth=2 if forest == "final" else 1,
             zorder=3 if forest == "final" else 2,
-            label=f"{forest}: {rule}, leaves of {size}",
+            label=f"{forest}: {rule}, leaves of {size}"
+            + "".join(f", additive {s:g}" for s in share if s),
         )
     ax.axvline(model.ridge_, color="k", linestyle=":", linewidth=1, label="chosen")
     ax.set_xscale("log" if (results["ridge"] > 0).all() else "linear")

@@ -1,6 +1,6 @@
 """A training table, read and binned, with its weights and groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,28 @@ class Dataset:
     @property
     def n_kept(self) -> int:
         return len(self.X_binned) if self.kept is None else len(self.kept)
+
+    def folds(self, runtime: Runtime, count: int, seed: list[int]) -> np.ndarray:
+        """(n,) uint8, on the host: random folds of whole clusters, as equal in number as can be."""
+        folds = (np.random.default_rng(seed).permutation(self.n_clusters) % count).astype(np.uint8)
+        return folds[runtime.backend.to_host(self.clusters)] if self.clusters.size else folds
+
+    def take(self, runtime: Runtime, rows: np.ndarray) -> "Dataset":
+        """A copy of these rows of positive weight, in the same bins."""
+        backend, clusters, count = runtime.backend, self.clusters, len(rows)
+        places = backend.asarray(rows)
+        if clusters.size:
+            distinct, clusters = runtime.xp.unique(clusters[places], return_inverse=True)
+            clusters, count = clusters.astype(np.int32), len(distinct)
+        return replace(
+            self,
+            values=self.values[rows],
+            X_binned=self.X_binned[places],
+            weights=self.weights[places] if self.weights.size else self.weights,
+            kept=None,
+            clusters=clusters,
+            n_clusters=count,
+        )
 
     def block(self, runtime: Runtime, rows: slice | np.ndarray, columns: Array) -> Array:
         """Some of the values, as `Backend.floats`."""

@@ -93,6 +93,8 @@ class BaseForest(BaseEstimator):
             refuse_beyond(backend.free_bytes(), least, f"{self.n_estimators} trees", SMALLER_FOREST)
             draft.device_ = backend.name
             draft._model = draft._train(runtime, table, seed, y, *arguments, **extras)
+            for forest in draft._model.forests:
+                del forest.report
             return runtime.finished(draft)
 
         draft = run_on(self.device, fit_draft)
@@ -148,7 +150,7 @@ class BaseForest(BaseEstimator):
             self, table.to_native() if names else table, reset=False, skip_check_array=True
         )
 
-    def predict_oob(self) -> np.ndarray:
+    def predict_oob(self) -> Array:
         """Predict each training row from the trees that did not draw it, or NaN if all did."""
         with self._request(None, out_of_bag=True) as request:
             return warn_of_gaps(request.estimates(), "out-of-bag prediction")

@@ -48,9 +48,10 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
     It assumes that x holds whatever drives both the treatment and the outcome. Its trees are always
     honest, and split where the effect changes.
 
-    Parameters are those of `LocalLinearForestRegressor`, without `split_rule`, `blend` and
-    `honest`. `min_samples_leaf` counts the rows on each side of a node's mean treatment, and "auto"
-    is the fourth root of n, and at least 5. ``linear_features=[]`` gives the plain causal forest.
+    Parameters are those of `LocalLinearForestRegressor`, without `split_rule`, `additive`,
+    `n_stages`, `blend` and `honest`. `min_samples_leaf` counts the rows on each side of a node's
+    mean treatment, and "auto" is the fourth root of n, and at least 5. ``linear_features=[]`` gives
+    the plain causal forest.
 
     Attributes
     ----------
@@ -131,10 +132,16 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
         # Leaves that are tuned for error would carry a bias that intervals do not cover.
         leaf = max(_LEAST_LEAF, round(data.n_clusters**0.25))
         settings = self._settings(seed, (leaf,), _HONESTY_FRACTION)
-        forests = train_forests(runtime, data, Equation(y[:, None], t[:, None]), settings)
+        forests = train_forests(
+            runtime,
+            data,
+            Equation(y[:, None], t[:, None]),
+            settings,
+            n_stages=None if isinstance(self.ridge, str) else 1,
+        )
         self._publish(runtime, forests[0])
 
-        effects = sum(forest.predict_oob(runtime)[:, 0] for forest in forests)
+        effects = sum(forest.fits(runtime)[:, 0] for forest in forests)
         # Scores are valid with any effect that has not seen the row, so gaps take the overall one.
         overall = data.keep(runtime, t * y).sum() / data.keep(runtime, t * t).sum()
         self.scores_ = to_host(

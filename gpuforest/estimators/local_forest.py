@@ -27,6 +27,7 @@ class BaseLocalForest(BaseForest):
         leaf_sizes: tuple[int, ...],
         honesty_fraction: float | None,
         split_rules: tuple[str, ...] = (),
+        additive_shares: tuple[float, ...] = (0.0,),
     ) -> Settings:
         """`leaf_sizes` are those that "auto" chooses from."""
         ridge = None if isinstance(self.ridge, str) else float(self.ridge)
@@ -40,7 +41,9 @@ class BaseLocalForest(BaseForest):
             split_features=self.split_features,
             max_depth=self.max_depth,
             leaf_sizes=leaf_sizes if isinstance(leaf, str) else (leaf,),
-            local=LocalSettings(ridge, self.penalty, self.linear_features, split_rules),
+            local=LocalSettings(
+                ridge, self.penalty, self.linear_features, split_rules, additive_shares
+            ),
         )
 
     def _publish(self, runtime: Runtime, forest: FittedForest) -> None:

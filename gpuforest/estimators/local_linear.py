@@ -14,8 +14,10 @@ from gpuforest.estimators.scores import R2Mixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.local.equation import Equation
 from gpuforest.training.blending import train_forests
+from gpuforest.training.bounds import prediction_bounds
 from gpuforest.training.fitted import FittedModel
-from gpuforest.training.settings import LEAF_SIZES, SPLIT_RULES
+from gpuforest.training.settings import ADDITIVE_SHARES, LEAF_SIZES, SPLIT_RULES
+from gpuforest.training.slopes import differences
 
 # Leaves that are tuned for error carry a bias that confidence intervals do not cover.
 _HONEST_LEAF = 2
@@ -45,6 +47,12 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
     penalty : "adaptive", "moment" or "identity"
         "identity" depends on the columns' units. "moment" scales it by each feature's second moment
         about the query. "adaptive" also eases it on features that explain much of y.
+    additive : "auto" or float
+        The share of an additive model that is taken out of y before the forest is grown. "auto" is
+        0 for a given `ridge`, or for ``linear_features=[]``.
+    n_stages : "auto" or int
+        Forests, each fitted to the out-of-bag residuals of those before. Later ones tune their own
+        ridge. "auto" is 1 for a given `ridge`, and otherwise adds up to two where they pay.
     blend : "auto" or float
         A plain random forest's share in the predictions. It keeps effects that only a handful of
         rows show. "auto" is 0 for an honest forest, for a given `ridge`, and beyond 32,768 rows.
@@ -57,7 +65,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     Attributes
     ----------
-    ridge_, min_samples_leaf_, split_rule_, blend_, linear_features_
+    ridge_, min_samples_leaf_, split_rule_, additive_, n_stages_, blend_, linear_features_
         What each parameter came to. Features are names if X had them, else positions.
     best_params_ : dict
         The same, to pass to another estimator.
@@ -71,6 +79,8 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
     honest: bool
     split_rule: str
     blend: float | str
+    additive: float | str
+    n_stages: int | str
 
     _kind = "local linear forest"
 
@@ -86,6 +96,8 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         split_rule: str = "auto",
         ridge: float | str = "auto",
         penalty: str = "adaptive",
+        additive: float | str = "auto",
+        n_stages: int | str = "auto",
         blend: float | str = "auto",
         linear_features: Any = "auto",
         split_features: Any = "all",
@@ -109,15 +121,47 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
             leaf_sizes=(_HONEST_LEAF,) if self.honest else LEAF_SIZES,
             honesty_fraction=0.5 if self.honest else None,
             split_rules=SPLIT_RULES if self.split_rule == "auto" else (self.split_rule,),
+            additive_shares=self._additive_shares(),
         )
         y = data.mask(runtime, y[:, None])
         forests = train_forests(
-            runtime, cluster_copies(runtime, data, y), Equation(y), settings, self._blend()
+            runtime,
+            cluster_copies(runtime, data, y),
+            Equation(y),
+            settings,
+            self._blend(),
+            self._n_stages(),
         )
         self._publish(runtime, forests[0])
         self.split_rule_ = self.best_params_["split_rule"] = forests[0].report.split_rule
         self.blend_ = self.best_params_["blend"] = round(1 - forests[0].share, 12)
-        return FittedModel(data.bin_mapper, forests, [])
+        self.additive_ = self.best_params_["additive"] = forests[0].report.additive_share
+        self.n_stages_ = self.best_params_["n_stages"] = sum(
+            not each.forest.means.size for each in forests
+        )
+        model = FittedModel(data.bin_mapper, forests, [])
+        if len(forests) > 1 or forests[0].additive:
+            model.whole_y = y[:, 0]
+            if forests[0].models[0].bounds:
+                model.bounds = prediction_bounds(model.whole_y, forests[0].models[0].support)
+        model.local_slopes = not (
+            isinstance(self.ridge, str) or self.additive_ or self.n_stages_ > 1
+        )
+        return model
+
+    def _additive_shares(self) -> tuple[float, ...]:
+        if not isinstance(self.additive, str):
+            return (float(self.additive),)
+        plain = not isinstance(self.linear_features, str) and len(self.linear_features) == 0
+        if plain or not isinstance(self.ridge, str):
+            return (0.0,)
+        return (0.0, 1.0) if self.honest else ADDITIVE_SHARES
+
+    def _n_stages(self) -> int | None:
+        """None to tune it."""
+        if isinstance(self.n_stages, str):
+            return None if isinstance(self.ridge, str) else 1
+        return int(self.n_stages)
 
     def _blend(self) -> float | None:
         """None to tune it."""
@@ -128,10 +172,11 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         return float(self.blend)
 
     def predict_slopes(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
-        """The local slope of y in each linear feature, in the table's own units.
+        """How the prediction changes with each linear feature, in the table's own units.
 
-        With ``ridge="auto"`` slopes are hardly penalised, whatever suited the predictions. A ridge
-        that you give applies to them in full.
+        A slope is the difference of two predictions, a short step to either side of the query, so
+        it takes two predictions for each feature. A dummy's is from 0 to 1. If you give the
+        `ridge`, slopes are instead the coefficients of the local fit, as in the paper.
 
         Parameters
         ----------
@@ -142,18 +187,21 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         Returns
         -------
         array of shape (m, q), or two of them
-            Columns follow `linear_features_`. A slope is NaN where the neighbours cannot tell it:
-            the feature is missing in the query, barely varies among them, or copies another.
+            Columns follow `linear_features_`. A slope is NaN where the feature is missing in the
+            query, is constant or copies others. A coefficient is also NaN where the feature barely
+            varies among the neighbours.
         """
         with self._request(X) as request:
             if return_std:
                 request.require_honesty()
-            forest, (model,) = request.model.first.forest, request.model.first.models
-            read, errors = (
-                partial(model.slopes, with_errors=return_std),
-                return_std * model.blocks.features,
-            )
-            slopes = request.collect(
-                model.map(request.runtime, forest, request.queries, read, errors, inverse=True)
-            )
+            runtime, queries, first = request.runtime, request.queries, request.model.first
+            if request.model.local_slopes:
+                (model,) = first.models
+                read = partial(model.slopes, with_errors=return_std)
+                errors = return_std * model.blocks.features
+                slopes = request.collect(
+                    model.map(runtime, first.forest, queries, read, errors, inverse=True)
+                )
+            else:
+                slopes = request.deliver(differences(runtime, request.model, queries, return_std))
             return (slopes[..., 0], slopes[..., 1]) if return_std else slopes

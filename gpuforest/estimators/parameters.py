@@ -36,6 +36,7 @@ def _real(text: str, holds: Callable[[Any], bool]) -> _Check:
 
 
 _SHARE = _real("a share in (0, 1]", lambda value: 0 < value <= 1 and not _is_whole(value))
+_ANY_SHARE = _real("a share in [0, 1]", lambda value: 0 <= value <= 1)
 _FLAG: _Check = "True or False", lambda value: isinstance(value, bool | np.bool_)
 _COLUMNS: _Check = (
     "a list of columns",
@@ -62,7 +63,9 @@ _ALLOWED: dict[str, list[_Check]] = {
         _real("a finite number of at least 0", lambda value: 0 <= value < math.inf),
         *_one_of("auto"),
     ],
-    "blend": [_real("a share in [0, 1]", lambda value: 0 <= value <= 1), *_one_of("auto")],
+    "additive": [_ANY_SHARE, *_one_of("auto")],
+    "n_stages": [_whole(1), *_one_of("auto")],
+    "blend": [_ANY_SHARE, *_one_of("auto")],
     "penalty": _one_of("adaptive", "moment", "identity"),
     "linear_features": [_COLUMNS, *_one_of("auto", "all")],
     "split_features": [_COLUMNS, *_one_of("all")],

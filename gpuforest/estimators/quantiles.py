@@ -8,17 +8,22 @@ from numpy.typing import ArrayLike
 from gpuforest.backends.layout import Array
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.parameters import check_level
+from gpuforest.estimators.request import warn_of_gaps
+from gpuforest.training import spread
+from gpuforest.training.settings import splittable
 
 
 class QuantilesMixin(BaseForest):
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
-        """Quantiles of a new y: the prediction plus those of the neighbours' out-of-bag residuals.
+        """Quantiles of a new y: the prediction plus those of similar rows' out-of-bag residuals.
 
-        The first call predicts every training row out of bag; later calls reuse that.
+        They stay within the observed y unless the prediction leaves it, and for counts or grades
+        they are counts or grades. The first call grows a small forest, which later calls reuse.
 
         Parameters
         ----------
-        X : table of shape (m, p)
+        X : table of shape (m, p), or None
+            None means the training rows, out of bag.
         quantiles : number or array of shape (k,), in [0, 1]
 
         Returns
@@ -28,12 +33,17 @@ class QuantilesMixin(BaseForest):
         levels = np.asarray(quantiles, dtype=np.float64)
         if levels.ndim > 1 or levels.size == 0 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be one or more numbers in [0, 1], got {quantiles!r}.")
-        with self._request(X) as request:
-            asked = request.runtime, request.queries, levels.ravel(), request.to_host
-            result = request.shaped(request.model.quantiles(*asked))
+        with self._request(X, out_of_bag=True) as request:
+            model = request.model
+            columns = splittable(model.bin_mapper.schema, getattr(self, "split_features", "all"))
+            result = spread.quantiles(
+                request.runtime, model, columns, request.queries, levels.ravel()
+            )
+            result = request.shaped(request.deliver(result))
+            warn_of_gaps(result, "out-of-bag prediction")
             return result if levels.ndim else result[..., 0]
 
-    def prediction_interval(self, X: Any, level: float = 0.9) -> Array:
-        """Bounds (m, 2) that hold a new y with probability `level`."""
+    def prediction_interval(self, X: Any = None, level: float = 0.9) -> Array:
+        """Bounds (m, 2) that hold a new y with probability `level`. X is as for the quantiles."""
         check_level(level)
         return self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2])

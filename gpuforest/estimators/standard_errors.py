@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from scipy.special import ndtri
 
 from gpuforest.backends.layout import Array
@@ -19,8 +18,7 @@ class StandardErrorsMixin(BaseForest):
         ----------
         X : table of shape (m, p)
         return_std : bool
-            Also return standard errors, which only honest forests have. They cover sampling
-            noise, not bias.
+            Also return standard errors, which only honest forests have.
 
         Returns
         -------
@@ -35,6 +33,17 @@ class StandardErrorsMixin(BaseForest):
                 warn_of_gaps(estimates, "neighbours that differ in treatment")
             return estimates
 
+    def predict_oob(self, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Predict each training row from the trees that did not draw it, or NaN if all did.
+
+        `return_std` is as for `predict`.
+        """
+        with self._request(None, out_of_bag=True) as request:
+            if not return_std:
+                return warn_of_gaps(request.estimates(), "out-of-bag prediction")
+            estimates, errors = _with_errors(request)
+            return request.shaped(estimates), request.shaped(errors)
+
     def confidence_interval(self, X: Any = None, level: float = 0.95) -> Array:
         """Bounds (m, 2) for what `predict` estimates. None means the training rows, out of bag."""
         check_level(level)
@@ -46,16 +55,8 @@ class StandardErrorsMixin(BaseForest):
 
 
 def _with_errors(request: Request) -> tuple[Array, Array]:
-    """Both (m, outputs). The forests are independent given the data, so their variances add."""
+    """Both (m, outputs)."""
     request.require_honesty()
-    estimates = variances = 0.0
-    for forest in request.model.forests:
-        both = (
-            forest.estimates_with_errors(request.runtime, request.queries, request.to_host)
-            * forest.share
-        )
-        estimates, variances = estimates + both[..., 0], variances + both[..., 1] ** 2
-    errors = np.sqrt(variances)
-    warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)
-    several = len(request.model.forests) > 1
-    return request.model.within_support(estimates) if several else estimates, errors
+    asked = request.runtime, request.queries, request.to_host
+    estimates, errors = request.model.estimates_with_errors(*asked)
+    return estimates, warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)

@@ -38,6 +38,14 @@ class ForestSpec:
     def with_rules(self, **changes: Any) -> "ForestSpec":
         return replace(self, rules=self.rules._replace(**changes))
 
+    def with_targets(self, y: Array) -> "ForestSpec":
+        """The same trees, for other outcomes (n, 1)."""
+        training, categories = (
+            self.training._replace(targets=y),
+            replace(self.categories, signals=y),
+        )
+        return replace(self, training=training, categories=categories)
+
     def with_equation(self, equation: NodeEquation) -> "ForestSpec":
         """The same trees, split on the influences of this equation."""
         return replace(self, training=self.training._replace(equation=equation)).with_rules(

@@ -15,7 +15,7 @@ from gpuforest.data.dataset import Dataset
 class Stream(IntEnum):
     """Independent streams of random numbers from one seed."""
 
-    FOREST, PILOT, TUNING_ROWS, CALIBRATION_ROWS = range(4)
+    FOREST, PILOT, TUNING_ROWS, CALIBRATION_ROWS, ADDITIVE, STAGES = range(6)
 
 
 def tree_keys(seed: int, stream: Stream, n_trees: int) -> np.ndarray:

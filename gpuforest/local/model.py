@@ -19,11 +19,11 @@ from gpuforest.local.systems import Penalty, Systems
 from gpuforest.local.variance import standard_errors
 
 # A penalty, as a share of the second moment, that steadies a slope without shrinking it.
-_LIGHT_PENALTY = 1e-4
+LIGHT_PENALTY = 1e-4
 # A slope is NaN unless the neighbours identify it, which takes two things. The feature must not
 # copy others: under the light penalty a free feature keeps nearly all of its own slope, while two
 # copies keep half each.
-_LEAST_SLOPE_KEPT = 0.6
+LEAST_SLOPE_KEPT = 0.6
 # And it must vary, by this many squares of its smallest step. For a dummy, that is about 2% of the
 # neighbours' weight on the rarer value.
 _LEAST_SQUARED_STEPS = 0.02
@@ -57,7 +57,7 @@ class LocalModel:
     data: LocalData  # its columns are `Equation.design`
     y_origin: float  # a typical y, so that moments about it do not cancel
     penalty: Penalty
-    light_slopes: bool = False  # whether slopes may take less than the predictions' penalty
+    light_slopes: bool = False  # in models of format 1: slopes may take less than the penalty
     bounds: tuple[float, float] | None = None  # of estimates
     # The ends of y's range at which it piles up, and so cannot pass. Intervals stay within them.
     support: tuple[float | None, float | None] = (None, None)
@@ -209,26 +209,28 @@ class LocalModel:
             fits, *self._reading(fits, penalties), fits.systems.slopes(penalties)
         )
 
-    def estimates_with_errors(self, fits: LocalFits) -> Array:
-        """(m, reported, 2)."""
+    def estimates_with_influences(self, fits: LocalFits) -> tuple[Array, Array]:
+        """(m, reported), and each tree's mean influence on them (m, reported, trees)."""
         xp, systems = fits.runtime.xp, fits.systems
         penalties = fits.penalties(self.penalty)
         constant, weights = self._reading(fits, penalties)
         sides = xp.concatenate([systems.with_y[:, None, :], weights], axis=1)
         solutions = systems.solve(penalties, sides)
         slopes = solutions[:, 0]
-        errors = self._errors(fits, slopes, systems.lever_forms(solutions[:, 1:], constant))
-        return xp.stack([self._estimates(fits, constant, weights, slopes), errors], axis=2)
+        levers = systems.lever_forms(solutions[:, 1:], constant)
+        return self._estimates(fits, constant, weights, slopes), self._influences(
+            fits, slopes, levers
+        )
 
     def slopes(self, fits: LocalFits, with_errors: bool = False) -> Array:
         """(m, q), or (m, q, 2) with their standard errors. For equations without treatments."""
         xp, systems = fits.runtime.xp, fits.systems
         penalties = fits.penalties(self.penalty)
-        light = xp.minimum(penalties, _LIGHT_PENALTY * systems.second_moments)
+        light = xp.minimum(penalties, LIGHT_PENALTY * systems.second_moments)
         inverse = systems.inverse(light)
         kept = 1 - systems.bounded(light) * inverse.diagonal(0, 1, 2)
         varied = systems.variances > _LEAST_SQUARED_STEPS * self.features.steps**2
-        identified = systems.active & (kept > _LEAST_SLOPE_KEPT) & varied
+        identified = systems.active & (kept > LEAST_SLOPE_KEPT) & varied
         penalties = light if self.light_slopes else penalties
         slopes = systems.slopes(penalties)
         if not with_errors:
@@ -236,7 +238,10 @@ class LocalModel:
         levers = systems.lever_forms(
             inverse if self.light_slopes else systems.inverse(penalties), 0.0
         )
-        errors = self._errors(fits, slopes, levers) if slopes.size else slopes
+        errors = slopes
+        if slopes.size:
+            influences = self._influences(fits, slopes, levers)
+            errors = standard_errors(fits.runtime.backend, influences, fits.neighbourhoods.found)
         return xp.where(identified[:, :, None], xp.stack([slopes, errors], axis=2), np.nan)
 
     def extrapolation(self, fits: LocalFits) -> Array:
@@ -250,15 +255,14 @@ class LocalModel:
         distances = abs(systems.means[:, :count] - fits.beyond) / spreads * known
         return distances.max(axis=1) if count else xp.zeros(len(distances))
 
-    def _errors(self, fits: LocalFits, slopes: Array, levers: Array) -> Array:
+    def _influences(self, fits: LocalFits, slopes: Array, levers: Array) -> Array:
         backend, found = fits.runtime.backend, fits.neighbourhoods.found
         levers = levers * ((found >= 0).sum(axis=1) / fits.systems.mass)[:, None, None]
         levers = self._on_design(fits, levers)
         residuals = self._on_design(fits, fits.systems.residual_forms(slopes))[:, 0]
-        influences = backend.influences(
+        return backend.influences(
             fits.neighbourhoods, fits.summaries, self.data, fits.origins, levers, residuals
         )
-        return standard_errors(backend, influences, found)
 
     def _on_design(self, fits: LocalFits, forms: Array) -> Array:
         """Forms on the equation's columns, as forms on the design's. It undoes `_systems`' move."""

@@ -17,9 +17,7 @@ from gpuforest.forest.neighbours import VISIT_BYTES, map_neighbourhoods
 from gpuforest.forest.sampling import Stream, some_rows
 
 _UNIT = 2.0**40  # a row's whole weight, as an integer. A batch of 2**22 rows sums within an int64.
-# Calibration reads about so many neighbours, of a number of rows within these bounds.
-_CALIBRATION_VISITS, _CALIBRATION_ROWS = 10**8, (2_000, 10_000)
-_UNKNOWN_WEIGHT = 1e-9  # not 0, or a leaf of such rows would have no distribution
+_CALIBRATION_ROWS = 4096
 
 
 class _Distributions(NamedTuple):
@@ -40,21 +38,9 @@ class Residuals:
 
     @classmethod
     def of(cls, runtime: Runtime, forest: Forest, residuals: Array, weights: Array) -> "Residuals":
-        """`residuals` are NaN for rows that are never out of bag, which then hardly count."""
         backend, xp, n_rows = runtime.backend, runtime.xp, len(residuals)
-        most = int(np.clip(_CALIBRATION_VISITS / forest.visits, *_CALIBRATION_ROWS))
         seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
-        rows = some_rows(runtime, forest.sampling.clusters, n_rows, most, seed)
-        unknown = xp.isnan(residuals)
-        rows = rows[~unknown[rows]]
-        if len(rows) == 0:
-            raise ValueError(
-                "Quantiles come from out-of-bag residuals, and every tree drew every row. "
-                "Fit with bootstrap=True or a smaller max_samples."
-            )
-        if unknown.any():
-            weights = xp.where(unknown, _UNKNOWN_WEIGHT, 1.0) * (weights if weights.size else 1.0)
-            residuals = xp.where(unknown, 0.0, residuals)
+        rows = some_rows(runtime, forest.sampling.clusters, n_rows, _CALIBRATION_ROWS, seed)
         order = xp.argsort(residuals, kind="stable")
         places = xp.empty(n_rows, np.int32)
         places[order] = xp.arange(n_rows, dtype=np.int32)
@@ -113,3 +99,46 @@ class Residuals:
         return map_neighbourhoods(
             runtime, forest, queries, lambda _: work, VISIT_BYTES * forest.visits
         )
+
+
+def with_estimates(runtime: Runtime, X_binned: Array, estimates: Array, edges: Array) -> Array:
+    """The bins, and last those of the estimates."""
+    bins = 1 + runtime.xp.searchsorted(edges, estimates)
+    return runtime.xp.concatenate([X_binned, bins[:, None].astype(np.uint16)], axis=1)
+
+
+@dataclass
+class Spread:
+    """How one outcome scatters around its estimates, from a sample of the training rows."""
+
+    forest: Forest  # on the sample's `with_estimates`
+    edges: Array
+    stand_ins: (
+        Array  # (n,) int32: for each training row, one of the sample that is in the same trees
+    )
+    residuals: Residuals
+    observed: tuple[float, float]  # the least and the greatest y
+    values: Array  # the sample's distinct y, ascending
+    atoms: Array  # which of those recur, as counts and grades do
+
+    def quantiles(
+        self, runtime: Runtime, queries: Queries, estimates: Array, levels: np.ndarray
+    ) -> Array:
+        """(m, levels)."""
+        xp, (low, high) = runtime.xp, self.observed
+
+        def batch(span: slice) -> Batch:
+            X_binned, _, rows = queries.batch(span)
+            X_binned = with_estimates(runtime, X_binned, estimates[span], self.edges)
+            return Batch(X_binned, None, self.stand_ins[rows])
+
+        offsets = self.residuals.quantiles(
+            runtime, self.forest, Queries(queries.size, batch), levels
+        )
+        centres = estimates[:, None]
+        quantiles = centres + runtime.stack(offsets, queries.size)
+        nearest = xp.searchsorted((self.values[1:] + self.values[:-1]) / 2, quantiles)
+        within = xp.where(self.atoms[nearest], self.values[nearest], xp.clip(quantiles, low, high))
+        # A trend may lead out of y's range, and then its quantiles follow it.
+        beyond = (centres < low) & (quantiles < low) | (centres > high) & (quantiles > high)
+        return xp.where(beyond | xp.isnan(centres), quantiles, within)

@@ -27,3 +27,10 @@ def standard_errors(backend: Backend, influences: Array, found: Array) -> Array:
     z = excess / xp.where(spread > 0, spread, 1.0)
     variance = excess + spread * np.sqrt(2 / np.pi) / backend.erfcx(-z / np.sqrt(2))
     return xp.sqrt(xp.maximum(variance, 0))
+
+
+def jackknife(backend: Backend, replicates: Array) -> Array:
+    """(m,) standard errors, from estimates (m, folds) that each leave one fold out."""
+    folds = replicates.shape[1]
+    deviations = replicates - backend.sum_rows(replicates)[:, None] / folds
+    return backend.xp.sqrt(backend.sum_rows(deviations**2) * (1 - 1 / folds))

@@ -15,6 +15,7 @@ from gpuforest.backends.layout import (
 from gpuforest.data.binning import BinMapper
 from gpuforest.forest.model import Forest
 from gpuforest.forest.structure import levels, split_columns
+from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalModel
 from gpuforest.training.fitted import FittedForest, FittedModel
 
@@ -136,6 +137,21 @@ def _check_equation(model: LocalModel, rows: int, columns: int) -> None:
     require(np.isfinite([model.y_origin, model.penalty.ridge, *(model.bounds or ())]), "penalties")
 
 
+def _check_additive(additive: Additive, features: int, top_bins: np.ndarray, rows: int) -> None:
+    what, terms = "additive terms", additive.terms
+    fits, slots = additive.heights.shape
+    _array(additive.heights, np.float64, what, (max(3, fits), slots))
+    _array(terms.categories, np.int64, what, (len(terms.categories),))
+    require((terms.categories >= 0) & (terms.categories < len(top_bins)), what)
+    _offsets(terms.offsets, features + len(terms.categories), slots - 1, 2, MAX_BIN + 1, what)
+    sizes = np.diff(terms.offsets)
+    require(sizes[:features] > 2, what)
+    require(sizes[features:] > top_bins[terms.categories], what)
+    _array(terms.knots, np.float64, what, (terms.offsets[features] - features,))
+    _array(additive.folds, np.uint8, what, (rows,))
+    require(additive.folds < fits, what)
+
+
 def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, outputs: int) -> None:
     forest, leaves = fitted.forest, len(fitted.forest.trees.splits)
     _check_forest(forest, bin_mapper)
@@ -147,11 +163,15 @@ def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, output
     )
     _array(fitted.weights, np.float64, "weights", (0,), (rows,))
     require(fitted.weights > 0, "weights")
-    require(np.isfinite(fitted.share), "shares")
+    require(np.isfinite([fitted.share, fitted.error_scale]), "shares")
     if fitted.leaf_sizes is not None:
         _array(fitted.leaf_sizes, np.uint32, "leaf sizes", (leaves,))
     for model in fitted.models:
         _check_equation(model, rows, forest.X_binned.shape[1])
+    if fitted.additive:
+        (model,) = fitted.models
+        top_bins = np.diff(bin_mapper.offsets) + 1
+        _check_additive(fitted.additive, model.blocks.features, top_bins, rows)
     reported = sum(model.blocks.reported for model in fitted.models)
     require(fitted.outputs == outputs and reported in (0, outputs), "outputs")
     require(forest.means.size or len(fitted.models) == 1, "outputs")
@@ -163,5 +183,8 @@ def check_model(model: FittedModel) -> None:
     (outputs,) = model.output_shape or [1]
     require(1 <= outputs <= MAX_CHANNELS, "outputs")
     rows = len(model.first.forest.X_binned)
+    if model.whole_y is not None:
+        _array(model.whole_y, np.float64, "training rows", (rows,))
+    require(model.bounds is None or np.isfinite(model.bounds).sum() == 2, "bounds")
     for fitted in model.forests:
         _check_fitted(fitted, model.bin_mapper, rows, outputs)

@@ -15,6 +15,7 @@ from gpuforest.data.binning import BinMapper
 from gpuforest.data.table import Schema
 from gpuforest.forest.model import Forest
 from gpuforest.forest.sampling import make_sampling
+from gpuforest.local.additive import Additive, Terms
 from gpuforest.local.equation import Blocks
 from gpuforest.local.features import Features
 from gpuforest.local.model import LocalModel
@@ -45,6 +46,8 @@ class Saved(NamedTuple):
 def pack(saved: Saved) -> Archive:
     mapper = saved.model.bin_mapper
     arrays = {"bin_edges": mapper.edges, "bin_offsets": mapper.offsets}
+    if saved.model.whole_y is not None:
+        arrays["y"] = saved.model.whole_y
     fields = {
         "format": FORMAT,
         "kind": saved.kind,
@@ -58,6 +61,8 @@ def pack(saved: Saved) -> Archive:
         "column_kinds": mapper.schema.kinds,
         "levels": mapper.schema.levels,
         "output_shape": saved.model.output_shape,
+        "bounds": saved.model.bounds,
+        "local_slopes": saved.model.local_slopes,
         "forests": [
             _pack_forest(forest, f"forests/{number}/", arrays)
             for number, forest in enumerate(saved.model.forests)
@@ -82,7 +87,14 @@ def unpack(archive: Archive) -> Saved:
         for number, forest in enumerate(fields["forests"])
     ]
     mapper = BinMapper(schema, arrays["bin_edges"], arrays["bin_offsets"])
-    model = FittedModel(mapper, forests, fields["output_shape"])
+    model = FittedModel(
+        mapper,
+        forests,
+        fields["output_shape"],
+        arrays.get("y"),
+        fields["bounds"],
+        fields["local_slopes"],
+    )
     check_model(model)
     parameters, attributes = (
         {name: _unpack_value(value, arrays) for name, value in fields[part].items()}
@@ -114,10 +126,19 @@ def _pack_forest(fitted: FittedForest, folder: str, arrays: Arrays) -> dict[str,
         "leaf_means": forest.means,
         "leaf_sizes": fitted.leaf_sizes,
     }
+    if additive := fitted.additive:
+        own |= {
+            "additive/offsets": additive.terms.offsets,
+            "additive/knots": additive.terms.knots,
+            "additive/categories": additive.terms.categories,
+            "additive/heights": additive.heights,
+            "additive/folds": additive.folds,
+        }
     arrays |= {folder + name: array for name, array in own.items() if array is not None}
     return {
         "outputs": fitted.outputs,
         "share": fitted.share,
+        "error_scale": fitted.error_scale,
         "sampler": SAMPLER,
         "n_clusters": sampling.n_clusters,
         "bag_size": sampling.bag_size,
@@ -162,7 +183,14 @@ def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
         fields["outputs"],
         arrays.get("leaf_sizes"),
         fields["share"],
+        _unpack_additive(own) if (own := _within(arrays, "additive/")) else None,
+        fields["error_scale"],
     )
+
+
+def _unpack_additive(arrays: Arrays) -> Additive:
+    terms = Terms(arrays["offsets"], arrays["knots"], arrays["categories"])
+    return Additive(terms, arrays["heights"], arrays["folds"])
 
 
 def _pack_equation(model: LocalModel, folder: str, arrays: Arrays) -> dict[str, Any]:

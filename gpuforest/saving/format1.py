@@ -60,6 +60,7 @@ def migrate(archive: Archive) -> Archive:
     forest = {
         "outputs": shape[0] if shape else 1,
         "share": 1.0,
+        "error_scale": 1.0,
         "sampler": 1,
         "n_clusters": _part(fitted, "forest sampling n_units"),
         "bag_size": _part(fitted, "forest sampling bag"),
@@ -77,6 +78,8 @@ def migrate(archive: Archive) -> Archive:
         "column_kinds": None,
         "levels": _part(fitted, "ranker schema levels"),
         "output_shape": shape,
+        "bounds": None,
+        "local_slopes": True,
         "forests": [forest],
     }
     # The old entries stay, for the parameters and attributes that name them.

@@ -21,6 +21,7 @@ from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedForest
 from gpuforest.training.outliers import tame_outcomes
 from gpuforest.training.settings import Settings
+from gpuforest.training.stages import add_stages
 from gpuforest.training.train import train
 
 _PLAIN_TREES = 100
@@ -40,8 +41,9 @@ def train_forests(
     equation: Equation,
     settings: Settings,
     blend: float | None = 0.0,
+    n_stages: int | None = 1,
 ) -> list[FittedForest]:
-    """The local forest, then any random forest. A `blend` of None is tuned."""
+    """The local forest, any later stages, and any random forest. None tunes a choice."""
     assert settings.local
     y, robust = equation.outcomes, settings.local.robust
 
@@ -68,16 +70,19 @@ def train_forests(
         blend = _best_blend(runtime, data, tame, local, fits, settings.seed)
     blend = blend or 0.0
     local.share = 1 - blend
-    if tame is not y:
-        return [
-            local,
-            plain(blend * tame + _as_effects(runtime, replace(equation, outcomes=y - tame))),
+    beside = []
+    if blend:
+        beside = [
+            trial if trial and tame is y and trial.forest.n_trees == _PLAIN_TREES else plain(tame)
         ]
-    if not blend:
-        return [local]
-    second = trial if trial and trial.forest.n_trees == _PLAIN_TREES else plain(y)
-    second.share = blend
-    return [local, second]
+        beside[0].share = blend
+    stages = add_stages(
+        runtime, data, replace(equation, outcomes=tame), settings, [local, *beside], n_stages
+    )
+    if tame is not y:
+        wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
+        beside = [plain(blend * tame + wild)]
+    return [local, *stages, *beside]
 
 
 def _as_effects(runtime: Runtime, equation: Equation) -> Array:

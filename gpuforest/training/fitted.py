@@ -1,7 +1,8 @@
 """What training returns, and all that a fitted estimator predicts from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.binning import BinMapper
 from gpuforest.forest.model import Forest, Queries
-from gpuforest.local.model import LocalModel
-from gpuforest.local.quantiles import Residuals
+from gpuforest.local.additive import Additive
+from gpuforest.local.model import LocalFits, LocalModel
+from gpuforest.local.quantiles import Spread
+from gpuforest.local.variance import jackknife, standard_errors
 
 
 @dataclass
@@ -20,7 +23,10 @@ class Report:
     importances: np.ndarray  # (p,), with a sum of 1 unless all are 0
     min_samples_leaf: int
     split_rule: str = "cart"
+    additive_share: float = 0.0
+    found_signal: bool = False  # as `Tuner.finds_signal`
     tuning: dict[str, np.ndarray] = field(default_factory=dict)
+    fits: Array | None = None  # on the device
 
 
 @dataclass
@@ -33,6 +39,8 @@ class FittedForest:
     outputs: int  # numbers in one row's estimate: outcomes, classes or effects
     leaf_sizes: Array | None = None  # kept only where the training rows are not
     share: float = 1.0  # what its estimates are multiplied by in a model
+    additive: Additive | None = None  # what a local forest's y had been relieved of
+    error_scale: float = 1.0  # above 1 to allow for bias
     report: Report = field(init=False, repr=False)  # only straight from training
 
     def estimates(self, runtime: Runtime, queries: Queries) -> Iterator[Array]:
@@ -42,12 +50,22 @@ class FittedForest:
                 runtime, queries, lambda batch: self.forest.average(runtime, batch, self.outputs)
             )
         (model,) = self.models
-        return model.map(runtime, self.forest, queries, model.estimates)
+        return model.map(runtime, self.forest, queries, self._local_estimates)
 
     def predict_oob(self, runtime: Runtime, rows: Array | None = None) -> Array:
         """(rows, outputs) on the device, for these training rows or all, out of bag."""
         queries = self.forest.out_of_bag(runtime, rows)
         return runtime.stack(self.estimates(runtime, queries), queries.size)
+
+    def fits(self, runtime: Runtime) -> Array:
+        """`predict_oob` of all rows, for training, which may ask more than once."""
+        if self.report.fits is None:
+            self.report.fits = self.predict_oob(runtime)
+        return self.report.fits
+
+    @property
+    def honest(self) -> bool:
+        return self.forest.sampling.n_splitting > 0
 
     def estimates_with_errors(self, runtime: Runtime, queries: Queries, to_host: bool) -> Array:
         """(m, outputs, 2).
@@ -56,25 +74,87 @@ class FittedForest:
         two, and is as unsure as it is large.
         """
         xp, parts = np if to_host else runtime.xp, []
-        if not self.forest.sampling.n_splitting:
+        if not self.honest:
             estimates = runtime.stack(self.estimates(runtime, queries), queries.size, to_host)
             return xp.stack([estimates, abs(estimates)], axis=2)
+
+        def read(model: LocalModel, fits: LocalFits) -> Array:
+            return self._summary(runtime, self._evidence(model, fits), fits.neighbourhoods.found)
+
         for model in self.models:
-            read, errors = model.estimates_with_errors, model.blocks.reported
-            batches = model.map(runtime, self.forest, queries, read, errors)
+            errors = model.blocks.reported
+            batches = model.map(runtime, self.forest, queries, partial(read, model), errors)
             parts.append(runtime.stack(batches, queries.size, to_host))
         return xp.concatenate(parts, axis=1)
+
+    def changes_with_errors(self, runtime: Runtime, before: Queries, after: Queries) -> Array:
+        """(m, 1, 2): how the estimate changes from each new query to its partner."""
+        if not self.honest:
+            low, high = (
+                self.estimates_with_errors(runtime, each, False) for each in (before, after)
+            )
+            return runtime.xp.stack([(high - low)[..., 0], abs(high - low)[..., 0]], axis=2)
+        (model,) = self.models
+        low, high = (
+            runtime.stack(
+                model.map(runtime, self.forest, each, partial(self._evidence, model), 1), each.size
+            )
+            for each in (before, after)
+        )
+        every_tree = runtime.xp.zeros((1, self.forest.n_trees), np.int64)
+        return self._summary(runtime, high - low, every_tree)
+
+    def _local_estimates(self, fits: LocalFits) -> Array:
+        estimates = self.models[0].estimates(fits)
+        if self.additive:
+            places = self._places(self.additive, fits)
+            estimates += self.additive.estimates(fits.runtime, *places, fits.batch.rows)[:, None]
+        return estimates
+
+    def _evidence(self, model: LocalModel, fits: LocalFits) -> Array:
+        """(m, reported, 1 + trees + folds): the estimate, the trees' influences on it, and the
+        additive model's replicates. The difference of two queries' is that of their difference.
+        """
+        runtime, replicates = fits.runtime, []
+        estimates, influences = model.estimates_with_influences(fits)
+        if self.additive:
+            places = self._places(self.additive, fits)
+            estimates += self.additive.estimates(runtime, *places, fits.batch.rows)[:, None]
+            replicates = [self.additive.replicates(runtime, *places)[:, None]]
+        return runtime.xp.concatenate([estimates[:, :, None], influences, *replicates], axis=2)
+
+    def _summary(self, runtime: Runtime, evidence: Array, found: Array) -> Array:
+        """(m, reported, 2): estimates and their standard errors."""
+        end = 1 + self.forest.n_trees
+        errors = standard_errors(runtime.backend, evidence[:, :, 1:end], found)
+        if self.additive:
+            errors = runtime.xp.hypot(
+                errors, jackknife(runtime.backend, evidence[:, 0, end:])[:, None]
+            )
+        return runtime.xp.stack([evidence[:, :, 0], self.error_scale * errors], axis=2)
+
+    def _places(self, additive: Additive, fits: LocalFits) -> tuple[Array, Array]:
+        (model,), runtime, batch = self.models, fits.runtime, fits.batch
+        values, gaps = model.features.of_queries(runtime, batch, model.data.linear)
+        return additive.terms.locate(runtime, values, gaps, batch.X_binned)
 
 
 @dataclass
 class FittedModel:
-    """Estimates add the forests', each times its share. Neighbours are the first forest's."""
+    """Estimates add the forests', each times its share. Neighbours are the first forest's.
+
+    Each later stage smooths residuals with trees of its own, so the variances are taken to add too.
+    """
 
     bin_mapper: BinMapper
     forests: list[FittedForest]
     output_shape: list[int]  # of one row's estimate
+    # Only where the forests fit parts of y: all of it (n,), and the bounds of the estimates' sum.
+    whole_y: Array | None = None
+    bounds: tuple[float, float] | None = None
+    local_slopes: bool = True  # whether slopes are the local fits' coefficients, or differences
     # Made for each output by the first call for quantiles.
-    residuals: list[Residuals] | None = field(default=None, init=False)
+    spreads: list[Spread] | None = field(default=None, init=False)
 
     @property
     def first(self) -> FittedForest:
@@ -82,7 +162,10 @@ class FittedModel:
 
     @property
     def honest(self) -> bool:
-        return self.first.forest.sampling.n_splitting > 0
+        return self.first.honest
+
+    def y(self, output: int) -> Array:
+        return self.first.models[output].data.y if self.whole_y is None else self.whole_y
 
     def estimates(self, runtime: Runtime, queries: Queries, to_host: bool = False) -> Array:
         """(m, outputs)."""
@@ -91,20 +174,26 @@ class FittedModel:
             part = runtime.stack(forest.estimates(runtime, queries), queries.size, to_host)
             part = part if forest.share == 1 else forest.share * part
             total = part if total is None else total + part
-        return self.within_support(total) if len(self.forests) > 1 else total
+        return self._bounded(total)
 
-    def quantiles(
-        self, runtime: Runtime, queries: Queries, levels: np.ndarray, to_host: bool
+    def estimates_with_errors(
+        self, runtime: Runtime, queries: Queries, to_host: bool
+    ) -> tuple[Array, Array]:
+        """Both (m, outputs)."""
+        estimates, errors = self._total(
+            lambda forest: forest.estimates_with_errors(runtime, queries, to_host)
+        )
+        return self._bounded(estimates), errors
+
+    def changes(
+        self, runtime: Runtime, before: Queries, after: Queries, with_errors: bool
     ) -> Array:
-        """(m, outputs, levels) of a new y."""
-        forest, estimates = self.first.forest, self.estimates(runtime, queries, to_host)
-        offsets = [
-            runtime.stack(each.quantiles(runtime, forest, queries, levels), queries.size, to_host)
-            for each in self._residuals(runtime)
-        ]
-        quantiles = (np if to_host else runtime.xp).stack(offsets, axis=1)
-        quantiles += estimates[:, :, None]
-        return self.within_support(quantiles)
+        """(m, 1): the change from each new query to its partner, or (m, 2) with its error."""
+        changes = self.estimates(runtime, after) - self.estimates(runtime, before)
+        if not with_errors:
+            return changes
+        _, errors = self._total(lambda forest: forest.changes_with_errors(runtime, before, after))
+        return runtime.xp.concatenate([changes, errors], axis=1)
 
     def within_support(self, values: Array) -> Array:
         """Clip (m, outputs, ...) in place to the ends at which y piles up."""
@@ -113,16 +202,12 @@ class FittedModel:
                 values[:, output] = values[:, output].clip(*model.support)
         return values
 
-    def _y(self, output: int) -> Array:
-        return sum(forest.share * forest.models[output].data.y for forest in self.forests)
+    def _bounded(self, estimates: Array) -> Array:
+        return estimates.clip(*self.bounds) if self.bounds else estimates
 
-    def _residuals(self, runtime: Runtime) -> list[Residuals]:
-        if self.residuals is None:
-            forest, weights = self.first.forest, self.first.weights
-            estimates = self.estimates(runtime, forest.out_of_bag(runtime))
-            residuals = [
-                Residuals.of(runtime, forest, self._y(output) - estimates[:, output], weights)
-                for output in range(self.first.outputs)
-            ]
-            self.residuals = runtime.finished(residuals)
-        return self.residuals
+    def _total(self, with_errors: Callable[[FittedForest], Array]) -> tuple[Array, Array]:
+        estimates = errors = 0.0
+        for forest in self.forests:
+            both = forest.share * with_errors(forest)
+            estimates, errors = estimates + both[..., 0], np.hypot(errors, both[..., 1])
+        return estimates, errors

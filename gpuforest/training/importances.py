@@ -16,7 +16,7 @@ def as_shares(amounts: np.ndarray) -> np.ndarray:
     return amounts / np.where(totals > 0, totals, 1)
 
 
-def local_importances(
+def explained_variances(
     runtime: Runtime, model: LocalModel, rule: str, gains: np.ndarray, slopes: Slopes
 ) -> np.ndarray:
     """What the splits on each column gain, plus the variance that its slopes explain."""
@@ -31,7 +31,7 @@ def local_importances(
         explained = np.array([_trend_variance(*pair, slopes.weights) for pair in pairs])
     total = gains.copy()
     total[runtime.backend.to_host(model.features.columns)] += explained
-    return as_shares(total)
+    return total
 
 
 def _trend_variance(x: np.ndarray, slopes: np.ndarray, weights: np.ndarray) -> float:

@@ -1,11 +1,13 @@
-"""The search for a split rule and a leaf size.
+"""The search for a split rule, an additive model's share and a leaf size.
 
-One deep pilot forest for each rule is read at several leaf sizes. A pilot has few trees, which
+One deep pilot forest for each candidate is read at several leaf sizes. A pilot has few trees, which
 flatters large leaves, so its error is extrapolated in 1/trees from half of the pilot and all of it.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,37 +33,68 @@ _SPARED = 12
 _WIDENED = 0.7
 # A later rule wins unless it is worse by this share of the error, plus a standard error.
 _TIE = 0.005
+# Without its main effects an interaction is hard to find, and its bias then escapes the intervals.
+# So an honest forest takes the additive model only for this gain, plus so many standard errors.
+_HONEST_MARGIN = 0.02, 1
+
+
+class Candidate(NamedTuple):
+    rule: str
+    tuner: Tuner  # whose model's y is what the additive model leaves
+    spec: ForestSpec
 
 
 def choose_trees(
-    tuner: Tuner, specs: dict[str, ForestSpec], sizes: tuple[int, ...], settings: Settings
-) -> tuple[str, ForestSpec, np.ndarray]:
-    """The best of the split rules in `specs`, of which the last wins ties, and its spec with the
-    best of the leaf `sizes`. With them comes the forecast of each tuning row's error, if any pilot
-    was needed.
+    candidate: Callable[[str, float], Candidate],
+    rules: tuple[str, ...],
+    shares: tuple[float, ...],
+    sizes: tuple[int, ...],
+    settings: Settings,
+) -> tuple[Candidate, np.ndarray]:
+    """The best ``candidate(rule, share)``, with the best of the leaf `sizes`. With it comes the
+    forecast of each tuning row's error, if any pilot was needed.
+
+    Rules are compared at the first share, and the last wins ties. The other shares take the winner,
+    but for a share of 1: it leaves no common trend for residual splits to remove.
     """
-    rule, spec = next(iter(specs.items()))
-    rows = len(spec.training.X_binned)
+    chosen = candidate(rules[0], shares[0])
+    tuner, rows = chosen.tuner, len(chosen.spec.training.X_binned)
     sizes = tuple(size for size in sizes if size == sizes[0] or 2 * size <= rows)
-    if len(specs) == 1 and len(sizes) == 1:
-        return rule, spec, np.empty(0)
+    if len(rules) == len(shares) == len(sizes) == 1:
+        return chosen, np.empty(0)
 
     # Where the tuning rows are left out every tree counts for them, and otherwise about half do.
-    spared = _without_tuning_rows(tuner, spec.sampling, rows)
+    spared = _without_tuning_rows(tuner, chosen.spec.sampling, rows)
     wanted = max(_FREE_ROWS // rows, _ENOUGH_TREES * (1 if spared else 2))
     counting = min(wanted, max(_FEWEST_TREES, settings.n_trees // (8 if spared else 2)))
     keys = tree_keys(settings.seed, Stream.PILOT, counting * (1 if spared else 2))
     extrapolation = max(0.0, 1 - counting / (settings.n_trees / 2))
 
-    size, best = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)], np.empty(0)
-    for name, spec in specs.items():
-        spec = replace(spec, sampling=spared or spec.sampling).with_rules(min_samples_leaf=sizes[0])
-        pilot = _Pilot.grow(tuner, spec, keys, name, extrapolation)
-        own = pilot.descend(sizes, size)
-        if not best.size or not tuner.worse(pilot.errors(own), best, _TIE, 1):
-            rule, size, best, blended = name, own, pilot.errors(own), pilot.blended_size()
-        del pilot
-    return rule, specs[rule].with_rules(min_samples_leaf=blended), best
+    def fly(own: Candidate, start: int) -> _Flight:
+        spec = replace(own.spec, sampling=spared or own.spec.sampling)
+        spec = spec.with_rules(min_samples_leaf=sizes[0])
+        pilot = _Pilot.grow(own.tuner, spec, keys, own.rule, extrapolation)
+        size = pilot.descend(sizes, start)
+        sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=pilot.blended_size()))
+        return _Flight(sized, size, pilot.errors(size))
+
+    best = fly(chosen, sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)])
+    for rule in rules[1:]:
+        flight = fly(candidate(rule, shares[0]), best.size)
+        if not tuner.worse(flight.errors, best.errors, _TIE, 1):
+            best = flight
+    margin = _HONEST_MARGIN if settings.honesty_fraction else (0, 0)
+    for share in shares[1:]:
+        flight = fly(candidate(rules[0] if share == 1 else best.candidate.rule, share), best.size)
+        if tuner.worse(best.errors, flight.errors, *margin):
+            best = flight
+    return best.candidate, best.errors
+
+
+class _Flight(NamedTuple):
+    candidate: Candidate
+    size: int  # the best of those that were read
+    errors: np.ndarray
 
 
 @dataclass

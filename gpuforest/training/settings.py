@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from gpuforest.backends.layout import Labels, Rules, Sampling
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
+from gpuforest.data.table import Schema
 from gpuforest.forest import sampling
 
 # Each is about three times the last, because the error changes slowly with the size.
 LEAF_SIZES = (1, 2, 5, 15, 45, 135, 400, 1200)
 SPLIT_RULES = ("cart", "residual")  # the last wins ties, since its slopes are better
+# In the order in which they are tried. Short of 1, forest and additive model each fit the common
+# trends, and their errors partly cancel.
+ADDITIVE_SHARES = (0.0, 0.7, 1.0)
 _NO_MAX_DEPTH = 2**31 - 1
 
 
@@ -25,6 +31,7 @@ class LocalSettings:
     penalty: str = "adaptive"
     linear_features: Any = "auto"
     split_rules: tuple[str, ...] = SPLIT_RULES  # unless the equation has treatments
+    additive_shares: tuple[float, ...] = (0.0,)  # of an additive model that is taken out of y first
 
     @property
     def robust(self) -> bool:
@@ -80,6 +87,14 @@ class Settings:
             min_samples_split=max(2, _count(self.min_samples_split, rows, math.ceil)),
             min_samples_leaf=self.leaf_rows(rows)[0],
         )
+
+
+def splittable(schema: Schema, split_features: Any) -> np.ndarray:
+    """(p,) bool, for that parameter."""
+    columns = np.arange(len(schema.levels))
+    if isinstance(split_features, str):
+        return np.ones(len(columns), bool)
+    return np.isin(columns, schema.positions(split_features, "split_features"))
 
 
 def _count(size: float, whole: int, rounding: Callable[[float], int] = math.floor) -> int:

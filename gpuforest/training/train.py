@@ -12,16 +12,18 @@ from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest
 from gpuforest.forest.sampling import Stream, some_rows, subsample, tree_keys
+from gpuforest.local.additive import Additive
 from gpuforest.local.equation import Equation, residual_splits
 from gpuforest.local.features import Features, for_splitting, read_features
 from gpuforest.local.model import LocalModel
 from gpuforest.training.bounds import piled_ends, prediction_bounds
 from gpuforest.training.fitted import FittedForest, Report
-from gpuforest.training.importances import as_shares, local_importances
+from gpuforest.training.importances import as_shares, explained_variances
 from gpuforest.training.penalty import PenaltyChoice, choose_penalty
-from gpuforest.training.pilots import choose_trees
+from gpuforest.training.pilots import Candidate, choose_trees
 from gpuforest.training.screening import choose_features
-from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.settings import LocalSettings, Settings, splittable
+from gpuforest.training.smoothing import fit_additive
 from gpuforest.training.tuning import Tuner, tuning_rows
 
 # Tuning needs rows out of bag. If trees draw more than this share, it grows so many that draw less.
@@ -83,11 +85,25 @@ def _train_local_forest(
         runtime, data, plain, equation, local.linear_features, rows, settings.seed
     )
     model = _local_model(runtime, data, equation, local, columns, rows)
-    tuner = Tuner(runtime, model, rows, local.penalty, local.ridge)
-    sizes = settings.leaf_rows(data.n_kept)
-    rule, spec, forecast = choose_trees(
-        tuner, _by_rule(runtime, plain, model, local), sizes, settings
-    )
+    base = Tuner(runtime, model, rows, local.penalty, local.ridge)
+    smoothed = None
+    if any(local.additive_shares):
+        allowed = splittable(data.bin_mapper.schema, settings.split_features)
+        smoothed = fit_additive(runtime, data, model, allowed, settings.seed)
+    additive, variances = smoothed or (None, 0.0)
+    trend = _out_of_fold(runtime, data, model, additive) if additive else 0.0
+    specs = _by_rule(runtime, plain, model, local)
+
+    def candidate(rule: str, share: float) -> Candidate:
+        if not share:
+            return Candidate(rule, base, specs[rule])
+        y = data.mask(runtime, equation.outcomes - share * trend)
+        tuner = replace(base, model=_with_y(runtime, model, y[:, 0], rows), additive_share=share)
+        return Candidate(rule, tuner, specs[rule].with_targets(y))
+
+    sizes, shares = settings.leaf_rows(data.n_kept), local.additive_shares if additive else (0.0,)
+    (rule, tuner, spec), forecast = choose_trees(candidate, tuple(specs), shares, sizes, settings)
+    model, share = tuner.model, tuner.additive_share
     keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
 
     def grow(leaf: int) -> _Grown:
@@ -111,9 +127,35 @@ def _train_local_forest(
 
     model.penalty = best.choice.penalty
     fitted = FittedForest(best.forest, [model], data.weights, model.blocks.reported)
-    importances = local_importances(runtime, model, rule, best.gains, best.choice.slopes)
-    fitted.report = Report(importances, best.leaf, rule, tuner.table())
+    if additive and share:
+        fitted.additive = replace(additive, heights=share * additive.heights)
+    explained = explained_variances(runtime, model, rule, best.gains, best.choice.slopes)
+    # The forest has seen what the additive model left of each trend, which is (1 - share)² of it.
+    importances = as_shares(explained + (1 - (1 - share) ** 2) * variances)
+    signal = tuner.finds_signal(best.choice.errors)
+    fitted.report = Report(importances, best.leaf, rule, share, signal, tuner.table())
     return fitted
+
+
+def _out_of_fold(runtime: Runtime, data: Dataset, model: LocalModel, additive: Additive) -> Array:
+    """(n, 1): the additive model's fit to each row, without the row's fold."""
+
+    def fits(span: slice) -> Array:
+        rows = runtime.xp.arange(span.start, span.stop, dtype=np.int32)
+        X_binned = data.X_binned[span]
+        gaps = model.features.gaps(X_binned)
+        places = additive.terms.locate(runtime, model.data.linear[span], gaps, X_binned)
+        return additive.estimates(runtime, *places, rows)[:, None]
+
+    rows = len(data.X_binned)
+    return runtime.stack(runtime.map_rows(fits, rows, additive.query_bytes, "Smoothing"), rows)
+
+
+def _with_y(runtime: Runtime, model: LocalModel, y: Array, sample: Array) -> LocalModel:
+    """The same model for a part of its y, which no longer piles up at any end."""
+    origin = float(np.median(runtime.backend.to_host(y[sample])))
+    bounds = model.bounds and prediction_bounds(y, (None, None))
+    return replace(model, data=model.data._replace(y=y), y_origin=origin, bounds=bounds)
 
 
 def _local_model(
@@ -129,7 +171,6 @@ def _local_model(
     ranged = local.robust or local.ridge == 0
     features, values = read_features(runtime, data, columns, sample, local.robust, ranged)
     model = LocalModel.unpenalised(runtime, equation, features, values, data.weights, sample)
-    model.light_slopes = local.ridge is None
     if local.robust and equation.treatments is None:
         model.support = piled_ends(runtime, data, model.data.y)
         model.bounds = prediction_bounds(model.data.y, model.support)
@@ -156,10 +197,8 @@ def _plain_spec(
 ) -> ForestSpec:
     """Trees that split on the outcomes, or if there are treatments, on their effects."""
     schema, X_binned = data.bin_mapper.schema, data.X_binned
-    allowed, mask = np.ones(X_binned.shape[1], bool), None
-    if not isinstance(chosen := settings.split_features, str):
-        allowed = np.isin(range(len(allowed)), schema.positions(chosen, "split_features"))
-        mask = runtime.backend.asarray(allowed)
+    allowed = splittable(schema, settings.split_features)
+    mask = None if allowed.all() else runtime.backend.asarray(allowed)
     labels = Labels.CLASSES if equation.classes else Labels.VALUES
     channels = equation.classes or equation.outcomes.shape[1]
     levels = {column: count for column, count in schema.unordered.items() if allowed[column]}

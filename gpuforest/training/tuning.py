@@ -14,6 +14,7 @@ from gpuforest.training.out_of_bag import OutOfBagFits
 
 # A true likelihood has rows / 2 for its exponent. This is half as sure.
 _TEMPERING = 4
+_SIGNAL = 0.005, 2  # a gain of this share of the error, plus so many standard errors
 
 
 def tuning_rows(rows: int) -> int:
@@ -28,7 +29,8 @@ class Tuner:
     rows: Array
     penalty: str
     ridge: float | None  # None to tune it
-    results: list[tuple[str, str, int, float, float]] = field(default_factory=list)
+    additive_share: float = 0.0  # that was taken out of the model's y
+    results: list[tuple[str, str, float, int, float, float]] = field(default_factory=list)
 
     def errors(self, fits: OutOfBagFits, penalties: list[Penalty]) -> np.ndarray:
         """Squared errors (penalties, tuning rows); NaN for a row that is never out of bag."""
@@ -67,6 +69,10 @@ class Tuner:
             excess
         )
 
+    def finds_signal(self, errors: np.ndarray) -> bool:
+        """Whether `errors` were taken, and are surely below those of predicting 0."""
+        return errors.size > 0 and self.worse(self._outcomes[0] ** 2, errors, *_SIGNAL)
+
     def support(self, errors: np.ndarray) -> np.ndarray:
         """A tempered likelihood for each row of errors, and 1 for the best.
 
@@ -98,10 +104,12 @@ class Tuner:
         self, forest: str, rule: str, size: int, penalties: list[Penalty], errors: np.ndarray
     ) -> None:
         for penalty, row in zip(penalties, errors, strict=True):
-            self.results.append((forest, rule, size, penalty.ridge, self.mean(row)))
+            self.results.append(
+                (forest, rule, self.additive_share, size, penalty.ridge, self.mean(row))
+            )
 
     def table(self) -> dict[str, np.ndarray]:
-        names = ("forest", "split_rule", "min_samples_leaf", "ridge", "error")
+        names = ("forest", "split_rule", "additive", "min_samples_leaf", "ridge", "error")
         return {
             name: np.array([row[place] for row in self.results]) for place, name in enumerate(names)
         }

@@ -1,0 +1,111 @@
+"""Quantiles of a new y: the estimate, plus those of its neighbours' out-of-bag residuals.
+
+The mean's forest cannot see a spread that changes where the mean does not. So these neighbours come
+from a small forest of their own, grown on a sample, whose last column is the estimate itself.
+"""
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from gpuforest.backends.layout import Array, Labels, NodeEquation, Training
+from gpuforest.backends.runtime import Runtime
+from gpuforest.forest.growing import ForestSpec, grow_forest
+from gpuforest.forest.levels import Categories
+from gpuforest.forest.model import Queries
+from gpuforest.forest.sampling import Stream, make_sampling, some_rows, tree_keys
+from gpuforest.local.quantiles import Residuals, Spread, with_estimates
+from gpuforest.training.fitted import FittedModel
+from gpuforest.training.settings import Settings
+
+# The sample is this share of the rows, within these bounds.
+_SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 32, (2**14, 2**17)
+_TREES = 100
+_LEAF = 0.3  # times the root of the sample's rows
+_LOCATION = 0.3  # the weight of the residuals' sign in a split, beside that of their size
+_ESTIMATE_BINS = 1024
+_ATOM_ROWS = 3  # a y that so many rows share is a value that quantiles can take
+
+
+def quantiles(
+    runtime: Runtime,
+    model: FittedModel,
+    splittable: np.ndarray,
+    queries: Queries,
+    levels: np.ndarray,
+) -> Array:
+    """(m, outputs, levels), on the device. The first call grows forests on `splittable` columns."""
+    if model.spreads is None:
+        model.spreads = runtime.finished(_grow_spreads(runtime, model, splittable))
+    estimates = model.estimates(runtime, queries)
+    parts = [
+        spread.quantiles(runtime, queries, estimates[:, output], levels)
+        for output, spread in enumerate(model.spreads)
+    ]
+    return model.within_support(runtime.xp.stack(parts, axis=1))
+
+
+def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) -> list[Spread]:
+    backend, xp, first = runtime.backend, runtime.xp, model.first.forest
+    n_rows, seed = len(first.X_binned), int(first.seeds.keys[0, 0])
+    most = int(np.clip(_SAMPLE_SHARE * n_rows, *_SAMPLE_ROWS))
+    rows = some_rows(
+        runtime, first.sampling.clusters, n_rows, most, [seed, Stream.CALIBRATION_ROWS]
+    )
+    estimates = model.estimates(runtime, first.out_of_bag(runtime, rows))
+    known = ~xp.isnan(estimates[:, 0])
+    rows, estimates = rows[known], estimates[known]
+    owners = first.sampling.clusters if first.sampling.clusters.size else xp.arange(n_rows)
+    distinct, clusters = xp.unique(owners[rows], return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError(
+            "Quantiles come from out-of-bag residuals, and every tree drew every row. "
+            "Fit with bootstrap=True or a smaller max_samples."
+        )
+    # One more row, which no tree draws, stands in for the training rows of all other clusters.
+    stand_ins = xp.full(first.sampling.n_clusters + 1, len(rows), np.int32)
+    stand_ins[distinct] = xp.unique(clusters, return_index=True)[1]
+    clusters = xp.concatenate([clusters, xp.full(1, -1)]).astype(np.int32)
+    rows, estimates = (xp.concatenate([each, each[:1]]) for each in (rows, estimates))
+    sampling = make_sampling(backend, clusters, len(distinct), [len(distinct) // 2])
+    weights = model.first.weights[rows] if model.first.weights.size else model.first.weights
+
+    leaf = max(2, round(_LEAF * len(rows) ** 0.5))
+    settings = Settings(_TREES, seed, leaf_sizes=(leaf,))
+    rules = settings.rules(Labels.VALUES, 2, len(rows), 1 + int(splittable.sum()))
+    unordered = model.bin_mapper.schema.unordered
+    levels = {column: count for column, count in unordered.items() if splittable[column]}
+    mask = None if splittable.all() else backend.asarray(np.append(splittable, True))
+
+    def grow(y: Array, estimates: Array) -> Spread:
+        residuals, edges = y[rows] - estimates, xp.unique(estimates)
+        edges = xp.ascontiguousarray(edges[:: 1 + len(edges) // _ESTIMATE_BINS])
+        X_binned = with_estimates(runtime, first.X_binned[rows], estimates, edges)
+        labels = backend.asarray(_labels(backend.to_host(residuals)))
+        spec = ForestSpec(
+            Training(X_binned, labels, weights, NodeEquation.none(xp)),
+            rules,
+            sampling,
+            Categories.of(runtime, levels, X_binned, clusters, labels),
+            mask,
+        )
+        forest, _ = grow_forest(runtime, spec, tree_keys(seed, Stream.FOREST, _TREES))
+        values, counts = xp.unique(y[rows[:-1]], return_counts=True)
+        drawn = y[owners >= 0]
+        return Spread(
+            forest,
+            edges,
+            stand_ins[owners],
+            Residuals.of(runtime, forest, residuals, weights),
+            (float(drawn.min()), float(drawn.max())),
+            values,
+            counts >= _ATOM_ROWS,
+        )
+
+    return [grow(model.y(output), estimates[:, output]) for output in range(model.first.outputs)]
+
+
+def _labels(residuals: np.ndarray) -> np.ndarray:
+    """(n, 2): the residuals' normal scores, which no outlier can dominate, and their sizes."""
+    scores = ndtri(rankdata(residuals) / (len(residuals) + 1))
+    return np.c_[_LOCATION * scores, abs(scores)]

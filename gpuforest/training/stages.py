@@ -1,0 +1,174 @@
+"""Further forests, each fitted to the out-of-bag residuals of those before.
+
+A forest smooths, so it leaves some of the signal in its residuals. That bias is what a second
+forest finds. Out-of-bag errors understate its gain: a row's neighbours have residuals that were
+computed from the row's own y, and point away from it. So stages are judged in a rehearsal, on rows
+that none of them has seen. Honest stages serve intervals, and are added while plain bias is left.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+import scipy.linalg
+
+from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.forest.model import Batch, Queries
+from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.local.equation import Equation
+from gpuforest.training.fitted import FittedForest
+from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.train import train
+
+_MOST_STAGES = 3
+# Bias that no further stage can see is about as large as the last one's noise. Intervals allow for
+# it as if an idle stage had added its variance, which is cheaper than one and adds no error.
+_BIAS_ALLOWANCE = 1.3
+# A later stage's leaves have so many rows times the root of the first's, since residuals are mostly
+# noise. It has a share of the trees.
+_LATER_LEAF, _LATER_TREES = 6, 0.25
+_FEWEST_TREES = 32
+# A rehearsal holds out a fold of a sample, and then further folds until it has so many rows.
+_REHEARSED_ROWS, _FOLDS, _HELD_ROWS, _REHEARSAL_TREES = 2**15, 4, 1000, 48
+_FEWEST_CLUSTERS = 200  # with fewer, no rehearsal could show a gain
+# A stage must lower the squared error by this share, plus a standard error. After leaves this
+# small, the first forest lacks resolution rather than rows, and a second has the benefit of doubt.
+_GAIN, _SMALL_LEAF = 0.005, 5
+
+
+def add_stages(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    settings: Settings,
+    forests: list[FittedForest],
+    n_stages: int | None,
+) -> list[FittedForest]:
+    """The stages that follow `forests`, which are the first. None tunes their number."""
+    first, probing = forests[0], n_stages is None and bool(settings.honesty_fraction)
+    if n_stages is None:
+        n_stages = _MOST_STAGES if probing else _rehearse(runtime, data, settings, first)
+    if n_stages == 1:
+        return []
+    for forest in forests:
+        equation = _less(runtime, data, equation, forest)
+    stages = list(islice(_stages(runtime, data, equation, settings, first, probing), n_stages - 1))
+    if probing:
+        [first, *stages][-1].error_scale = _BIAS_ALLOWANCE
+    return stages
+
+
+def _less(runtime: Runtime, data: Dataset, equation: Equation, forest: FittedForest) -> Equation:
+    """The equation of what a forest's share leaves of the outcomes, out of bag."""
+    xp, y, fits = runtime.xp, equation.outcomes, forest.fits(runtime)
+    if equation.treatments is not None:
+        fits = runtime.backend.sum_rows(xp.nan_to_num(fits) * equation.treatments)[:, None]
+    # With few trees, some rows are in all of them. Those count as fitted exactly.
+    residuals = y - forest.share * xp.where(xp.isnan(fits), y, fits)
+    return replace(equation, outcomes=data.mask(runtime, residuals))
+
+
+def _stages(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    settings: Settings,
+    first: FittedForest,
+    probing: bool = False,
+) -> Iterator[FittedForest]:
+    """One after another, from the residuals in `equation`. If `probing`, they end where a small
+    forest finds nothing.
+    """
+    (model,), report, seed = first.models, first.report, settings.seed
+    few = max(round(_LATER_TREES * settings.n_trees), min(_FEWEST_TREES, settings.n_trees))
+    columns = runtime.backend.to_host(model.features.columns).tolist()
+    if settings.honesty_fraction:
+        local = LocalSettings(linear_features=columns, split_rules=(report.split_rule,))
+    else:
+        local = LocalSettings(linear_features=columns, split_rules=("cart",))
+        leaf = round(_LATER_LEAF * math.sqrt(report.min_samples_leaf))
+        settings = replace(settings, n_trees=few, leaf_sizes=(leaf,))
+    seeds = np.random.default_rng([seed, Stream.STAGES])
+    while True:
+        settings = replace(settings, seed=int(seeds.integers(2**32)), local=local)
+        probe = replace(settings, n_trees=few)
+        if probing and not train(runtime, data, equation, probe).report.found_signal:
+            return
+        stage = train(runtime, data, equation, settings)
+        own = stage.models[0]
+        if runtime.xp.array_equal(own.data.linear, model.data.linear):  # and large
+            own.data = own.data._replace(linear=model.data.linear)
+        yield stage
+        equation = _less(runtime, data, equation, stage)
+
+
+def _rehearse(runtime: Runtime, data: Dataset, settings: Settings, first: FittedForest) -> int:
+    """How many stages pay on rows that small copies of all of them have never seen."""
+    if data.n_clusters < _FEWEST_CLUSTERS:
+        return 1
+    to_host, seed = runtime.backend.to_host, [settings.seed, Stream.STAGES]
+    rows = to_host(some_rows(runtime, data.clusters, len(data.X_binned), _REHEARSED_ROWS, seed))
+    folds = data.folds(runtime, _FOLDS, seed)[rows]
+    splits = [
+        (rows[folds != fold], rows[folds == fold])
+        for fold in range(min(_FOLDS, math.ceil(_HELD_ROWS * _FOLDS / len(rows))))
+    ]
+    if not all(len(part) for split in splits for part in split):
+        return 1
+    rehearsals = [_errors(runtime, data, settings, first, *split) for split in splits]
+    held = np.concatenate([held for _, held in splits])
+    weights = to_host(data.weights)[held] if data.weights.size else np.ones(len(held))
+
+    def next_errors() -> np.ndarray:
+        return weights * np.concatenate([next(rehearsal) for rehearsal in rehearsals])
+
+    errors = next_errors()
+    for n_stages in range(1, _MOST_STAGES):
+        sureness = 1 if first.report.min_samples_leaf > _SMALL_LEAF else n_stages - 2
+        gains = errors - (further := next_errors())
+        if not gains.mean() > _GAIN * errors.mean() + sureness * scipy.linalg.norm(
+            gains - gains.mean()
+        ) / len(gains):
+            return n_stages
+        errors = further
+    return _MOST_STAGES
+
+
+def _errors(
+    runtime: Runtime,
+    data: Dataset,
+    settings: Settings,
+    first: FittedForest,
+    seen: np.ndarray,
+    held: np.ndarray,
+) -> Iterator[np.ndarray]:
+    """The `held` rows' squared errors after each stage, of forests that grow on the `seen` rows."""
+    assert settings.local
+    backend, xp, (model,), report = runtime.backend, runtime.xp, first.models, first.report
+    values = data.block(runtime, held, xp.arange(data.X_binned.shape[1]))
+    X_binned, residuals = (each[backend.asarray(held)] for each in (data.X_binned, model.data.y))
+    queries = Queries(
+        len(held), lambda span: Batch(X_binned[span], values[span], xp.empty(0, np.int32))
+    )
+
+    columns = backend.to_host(model.features.columns).tolist()
+    local = LocalSettings(
+        model.penalty.ridge, settings.local.penalty, columns, (report.split_rule,)
+    )
+    part, equation = data.take(runtime, seen), Equation(model.data.y[backend.asarray(seen), None])
+    small = replace(
+        settings,
+        n_trees=min(settings.n_trees, _REHEARSAL_TREES),
+        max_samples=int(first.forest.sampling.limits[0]) / data.n_clusters,
+        # Leaves that span as much of x as the real ones do, and so have their bias.
+        leaf_sizes=(math.ceil(report.min_samples_leaf * len(seen) / data.n_kept),),
+        local=local,
+    )
+    copy = train(runtime, part, equation, small)
+    equation = _less(runtime, part, equation, copy)
+    for forest in chain([copy], _stages(runtime, part, equation, small, first)):
+        residuals = residuals - runtime.stack(forest.estimates(runtime, queries), len(held))[:, 0]
+        yield backend.to_host(residuals) ** 2
