@@ -203,5 +203,5 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
                     model.map(runtime, first.forest, queries, read, errors, inverse=True)
                 )
             else:
-                slopes = request.deliver(differences(runtime, request.model, queries, return_std))
+                slopes = request.collect(differences(runtime, request.model, queries, return_std))
             return (slopes[..., 0], slopes[..., 1]) if return_std else slopes

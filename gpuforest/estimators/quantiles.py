@@ -39,7 +39,7 @@ class QuantilesMixin(BaseForest):
             result = spread.quantiles(
                 request.runtime, model, columns, request.queries, levels.ravel()
             )
-            result = request.shaped(request.deliver(result))
+            result = request.shaped(request.collect(result))
             warn_of_gaps(result, "out-of-bag prediction")
             return result if levels.ndim else result[..., 0]
 

@@ -28,10 +28,6 @@ class Request:
     def collect(self, batches: Iterable[Array]) -> Array:
         return self.runtime.stack(batches, self.queries.size, self.to_host)
 
-    def deliver(self, results: Array) -> Array:
-        """Results from the device, where the user's table was."""
-        return self.runtime.backend.to_host(results) if self.to_host else results
-
     def shaped(self, results: Array) -> Array:
         """(m, outputs, ...) without that second axis, if y had none."""
         return results if self.model.output_shape else results[:, 0]

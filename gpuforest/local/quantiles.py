@@ -17,7 +17,13 @@ from gpuforest.forest.neighbours import VISIT_BYTES, map_neighbourhoods
 from gpuforest.forest.sampling import Stream, some_rows
 
 _UNIT = 2.0**40  # a row's whole weight, as an integer. A batch of 2**22 rows sums within an int64.
-_CALIBRATION_ROWS = 4096
+# Calibration reads about so many neighbours, of a number of rows within these bounds.
+_CALIBRATION_VISITS, _CALIBRATION_ROWS = 10**8, (2_000, 10_000)
+_UNKNOWN_WEIGHT = 1e-9  # not 0, or a leaf of such rows would have no distribution
+NEVER_OUT_OF_BAG = (
+    "Quantiles come from out-of-bag residuals, and every tree drew every row. "
+    "Fit with bootstrap=True or a smaller max_samples."
+)
 
 
 class _Distributions(NamedTuple):
@@ -38,9 +44,18 @@ class Residuals:
 
     @classmethod
     def of(cls, runtime: Runtime, forest: Forest, residuals: Array, weights: Array) -> "Residuals":
+        """`residuals` are NaN for rows that are never out of bag, which then hardly count."""
         backend, xp, n_rows = runtime.backend, runtime.xp, len(residuals)
+        most = int(np.clip(_CALIBRATION_VISITS / forest.visits, *_CALIBRATION_ROWS))
         seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
-        rows = some_rows(runtime, forest.sampling.clusters, n_rows, _CALIBRATION_ROWS, seed)
+        rows = some_rows(runtime, forest.sampling.clusters, n_rows, most, seed)
+        unknown = xp.isnan(residuals)
+        rows = rows[~unknown[rows]]
+        if len(rows) == 0:
+            raise ValueError(NEVER_OUT_OF_BAG)
+        if unknown.any():
+            weights = xp.where(unknown, _UNKNOWN_WEIGHT, 1.0) * (weights if weights.size else 1.0)
+            residuals = xp.where(unknown, 0.0, residuals)
         order = xp.argsort(residuals, kind="stable")
         places = xp.empty(n_rows, np.int32)
         places[order] = xp.arange(n_rows, dtype=np.int32)
@@ -99,6 +114,20 @@ class Residuals:
         return map_neighbourhoods(
             runtime, forest, queries, lambda _: work, VISIT_BYTES * forest.visits
         )
+
+
+@dataclass
+class PlainSpread:
+    """A `Spread` as models of format 1 have it: from the neighbours of the mean's own forest."""
+
+    forest: Forest
+    residuals: Residuals
+
+    def quantiles(
+        self, runtime: Runtime, queries: Queries, estimates: Array, levels: np.ndarray
+    ) -> Array:
+        offsets = self.residuals.quantiles(runtime, self.forest, queries, levels)
+        return estimates[:, None] + runtime.stack(offsets, queries.size)
 
 
 def with_estimates(runtime: Runtime, X_binned: Array, estimates: Array, edges: Array) -> Array:

@@ -63,6 +63,7 @@ def pack(saved: Saved) -> Archive:
         "output_shape": saved.model.output_shape,
         "bounds": saved.model.bounds,
         "local_slopes": saved.model.local_slopes,
+        "spread_forests": saved.model.spread_forests,
         "forests": [
             _pack_forest(forest, f"forests/{number}/", arrays)
             for number, forest in enumerate(saved.model.forests)
@@ -94,6 +95,7 @@ def unpack(archive: Archive) -> Saved:
         arrays.get("y"),
         fields["bounds"],
         fields["local_slopes"],
+        fields["spread_forests"],
     )
     check_model(model)
     parameters, attributes = (

@@ -80,6 +80,7 @@ def migrate(archive: Archive) -> Archive:
         "output_shape": shape,
         "bounds": None,
         "local_slopes": True,
+        "spread_forests": False,
         "forests": [forest],
     }
     # The old entries stay, for the parameters and attributes that name them.

@@ -1,6 +1,6 @@
 """What training returns, and all that a fitted estimator predicts from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +12,7 @@ from gpuforest.data.binning import BinMapper
 from gpuforest.forest.model import Forest, Queries
 from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalFits, LocalModel
-from gpuforest.local.quantiles import Spread
+from gpuforest.local.quantiles import PlainSpread, Spread
 from gpuforest.local.variance import jackknife, standard_errors
 
 
@@ -153,8 +153,11 @@ class FittedModel:
     whole_y: Array | None = None
     bounds: tuple[float, float] | None = None
     local_slopes: bool = True  # whether slopes are the local fits' coefficients, or differences
+    spread_forests: bool = True  # whether quantiles have forests of their own
+    # Made by the first call for slopes that are differences.
+    survey: tuple[np.ndarray, np.ndarray, np.ndarray] | None = field(default=None, init=False)
     # Made for each output by the first call for quantiles.
-    spreads: list[Spread] | None = field(default=None, init=False)
+    spreads: Sequence[Spread | PlainSpread] = field(default=(), init=False)
 
     @property
     def first(self) -> FittedForest:
@@ -173,7 +176,7 @@ class FittedModel:
         for forest in self.forests:
             part = runtime.stack(forest.estimates(runtime, queries), queries.size, to_host)
             part = part if forest.share == 1 else forest.share * part
-            total = part if total is None else total + part
+            total = _added(total, part)
         return self._bounded(total)
 
     def estimates_with_errors(
@@ -206,8 +209,16 @@ class FittedModel:
         return estimates.clip(*self.bounds) if self.bounds else estimates
 
     def _total(self, with_errors: Callable[[FittedForest], Array]) -> tuple[Array, Array]:
-        estimates = errors = 0.0
+        estimates, errors = None, 0.0
         for forest in self.forests:
             both = forest.share * with_errors(forest)
-            estimates, errors = estimates + both[..., 0], np.hypot(errors, both[..., 1])
+            estimates, errors = _added(estimates, both[..., 0]), np.hypot(errors, both[..., 1])
         return estimates, errors
+
+
+def _added(total: Array | None, part: Array) -> Array:
+    """Only the first forest can leave a row without an estimate. The others merely correct it."""
+    if total is None:
+        return part
+    part[part != part] = 0
+    return total + part

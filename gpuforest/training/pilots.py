@@ -78,14 +78,16 @@ def choose_trees(
         sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=pilot.blended_size()))
         return _Flight(sized, size, pilot.errors(size))
 
-    best = fly(chosen, sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)])
+    first_size = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)]
+    best = flight = fly(chosen, first_size)
     for rule in rules[1:]:
-        flight = fly(candidate(rule, shares[0]), best.size)
+        flight = fly(candidate(rule, shares[0]), max(first_size, best.size))
         if not tuner.worse(flight.errors, best.errors, _TIE, 1):
             best = flight
     margin = _HONEST_MARGIN if settings.honesty_fraction else (0, 0)
-    for share in shares[1:]:
-        flight = fly(candidate(rules[0] if share == 1 else best.candidate.rule, share), best.size)
+    for share in shares[1:]:  # each leaves less signal than the last, for larger leaves
+        rule = rules[0] if share == 1 else best.candidate.rule
+        flight = fly(candidate(rule, share), max(first_size, flight.size))
         if tuner.worse(best.errors, flight.errors, *margin):
             best = flight
     return best.candidate, best.errors

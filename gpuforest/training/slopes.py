@@ -1,10 +1,14 @@
 """Slopes, as differences of a model's own estimates on either side of a query.
 
 A local fit's coefficients miss whatever the trees take up by splitting, which may be all of a
-dummy's effect. A difference counts both, in every stage.
+dummy's effect. A difference counts both, in every stage. What is still missing is a weak effect
+that the model shrank away, for the good of its predictions. That shows as a trend in the residuals.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
+import scipy.linalg
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, spans
@@ -13,19 +17,26 @@ from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.model import LEAST_SLOPE_KEPT, LIGHT_PENALTY
 from gpuforest.training.fitted import FittedModel
 
-_SAMPLE_ROWS = 4096  # that show each feature's distribution
+_SAMPLE_ROWS = 2**13  # that show each feature's distribution, and the residuals' trend
+_TAIL = 0.01  # residuals are clipped one range beyond these quantiles
 # A step passes this share of the rows, over the seventh root of their number. That is the rate at
 # which the noise and the bias of a derivative fall together.
 _STEP = 0.3
+# Scratch for a slope, and for each tree's part in its error. A round of queries needs no more.
+_SLOPE_BYTES, _TREE_BYTES, _ROUND_BYTES = 128, 64, 2**28
 
 
-def differences(runtime: Runtime, model: FittedModel, queries: Queries, with_errors: bool) -> Array:
-    """(m, q) slopes on the device, or (m, q, 2) with their standard errors."""
+def differences(
+    runtime: Runtime, model: FittedModel, queries: Queries, with_errors: bool
+) -> Iterator[Array]:
+    """Batches (m, q) of slopes, or (m, q, 2) with their standard errors."""
     xp, (local,) = runtime.xp, model.first.models
-    sample = _sample(runtime, model)
-    share = _STEP * model.first.forest.sampling.n_clusters ** (-1 / 7)
-    free = _free(runtime, sample)
     count = local.blocks.features
+    if not count:
+        return iter([xp.empty((queries.size, 0, 2) if with_errors else (queries.size, 0))])
+    sample, trends, trend_errors = model.survey = model.survey or _survey(runtime, model)
+    trends, trend_errors = map(runtime.backend.asarray, (trends, trend_errors))
+    share = _STEP * model.first.forest.sampling.n_clusters ** (-1 / 7)
 
     def slopes_of(span: slice) -> Array:
         batch = queries.batch(span)
@@ -33,44 +44,67 @@ def differences(runtime: Runtime, model: FittedModel, queries: Queries, with_err
         below, above = _ends(runtime, sample, local.features.ranges, values, share)
         low, high = (_moved(runtime, model, batch, end) for end in (below, above))
         changes = model.changes(runtime, low, high, with_errors).reshape(len(values), count, -1)
-        steps = xp.where(free & ~gaps & (above > below), above - below, np.nan)
-        return changes / steps[:, :, None]
+        changes /= xp.where(~gaps & (above > below), above - below, np.nan)[:, :, None]
+        slopes = changes[:, :, 0] + trends
+        if not with_errors:
+            return slopes
+        return xp.stack([slopes, xp.hypot(changes[:, :, 1], trend_errors)], axis=2)
 
-    if not count:
-        slopes = xp.empty((queries.size, 0, 2))
-    else:
-        trees = sum(each.forest.n_trees for each in model.forests) * with_errors
-        size = max(
-            1,
-            runtime.memory
-            // 4
-            // (count * (64 * trees + 128) + 20 * len(model.bin_mapper.offsets)),
-        )
-        slopes = runtime.stack(map(slopes_of, spans(queries.size, size)), queries.size)
-    return slopes if with_errors else slopes[:, :, 0]
-
-
-def _sample(runtime: Runtime, model: FittedModel) -> np.ndarray:
-    """Some training rows' features, on the host. Gaps are NaN."""
-    forest, (local,) = model.first.forest, model.first.models
-    seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
-    rows = some_rows(runtime, forest.sampling.clusters, len(local.data.y), _SAMPLE_ROWS, seed)
-    gaps = local.features.gaps(forest.X_binned[rows])
-    return runtime.backend.to_host(
-        runtime.xp.where(gaps, np.nan, local.data.linear[rows].astype(np.float64))
+    trees = with_errors * model.first.forest.n_trees
+    row_bytes = count * (_TREE_BYTES * trees + _SLOPE_BYTES) + model.first.forest.query_bytes
+    return map(
+        slopes_of, spans(queries.size, max(1, min(runtime.memory // 4, _ROUND_BYTES) // row_bytes))
     )
 
 
-def _free(runtime: Runtime, sample: np.ndarray) -> Array:
-    """(q,): which features do not copy others. No data say what moving one of two copies does."""
-    x = np.ma.masked_invalid(sample).anom(axis=0).filled(0)
-    x /= np.where(x.any(axis=0), abs(x).max(axis=0), 1)
-    x /= np.where(x.any(axis=0), np.linalg.norm(x, axis=0), 1)
-    kept = (
-        1 - LIGHT_PENALTY * np.linalg.inv(x.T @ x + LIGHT_PENALTY * np.eye(x.shape[1])).diagonal()
+def _survey(runtime: Runtime, model: FittedModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some training rows' features, ascending with gaps last as NaN, and `_trends`. On the host."""
+    to_host, forest, (local,) = runtime.backend.to_host, model.first.forest, model.first.models
+    seed, clusters = (
+        [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS],
+        forest.sampling.clusters,
     )
-    # A feature that is constant in the sample may be a rare dummy.
-    return runtime.backend.asarray((kept > LEAST_SLOPE_KEPT) | ~x.any(axis=0))
+    rows = some_rows(runtime, clusters, len(local.data.y), _SAMPLE_ROWS, seed)
+    values, gaps = (
+        to_host(local.data.linear[rows]),
+        to_host(local.features.gaps(forest.X_binned[rows])),
+    )
+    fits = model.estimates(runtime, forest.out_of_bag(runtime, rows))[:, 0]
+    residuals = np.nan_to_num(to_host(model.y(0)[rows] - fits))
+    weights = to_host(local.data.weights[rows]) if local.data.weights.size else np.ones(len(rows))
+    owners = to_host(clusters[rows] if clusters.size else rows)
+    trends, errors = _trends(values.astype(np.float64), residuals, weights / weights.sum(), owners)
+    # The noise of a sample, beyond that of the whole table, would only be added to the slopes.
+    excess = errors**2 * (1 - len(np.unique(owners)) / forest.sampling.n_clusters)
+    kept = np.maximum(1 - excess / np.where(trends**2 > 0, trends**2, np.inf), 0)
+    return np.sort(np.where(gaps, np.nan, values), axis=0), kept * trends, kept * errors
+
+
+def _trends(
+    x: np.ndarray, residuals: np.ndarray, weights: np.ndarray, clusters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Least-squares slopes (q,) and their clustered errors.
+
+    Both are NaN for a feature that copies others: no data say what moving it alone would do.
+    """
+    low, high = np.quantile(residuals, [_TAIL, 1 - _TAIL])
+    residuals = residuals.clip(2 * low - high, 2 * high - low)
+    x, residuals = (each - each[0] - weights @ (each - each[0]) for each in (x, residuals))
+    # A feature that is constant in the sample may be a rare dummy. It has no trend.
+    spreads = np.array([scipy.linalg.norm(column) or 1.0 for column in x.T * np.sqrt(weights)])
+    x = x / spreads
+    inverse = np.linalg.inv(x.T * weights @ x + LIGHT_PENALTY * np.eye(len(spreads)))
+    free = (1 - LIGHT_PENALTY * inverse.diagonal() > LEAST_SLOPE_KEPT) | ~x.any(axis=0)
+    levers = weights[:, None] * x @ inverse
+    slopes = residuals @ levers
+    influences = np.zeros_like(levers)
+    np.add.at(
+        influences,
+        np.unique(clusters, return_inverse=True)[1],
+        levers * (residuals - x @ slopes)[:, None],
+    )
+    units = np.where(free, spreads, np.nan)
+    return slopes / units, np.linalg.norm(influences, axis=0) / units
 
 
 def _ends(

@@ -37,6 +37,7 @@ _NEGLIGIBLE = 0.01  # a coefficient that the data would move by less than this s
 # A component must explain this many degrees of freedom beyond its own, or it dwindles. Without
 # that, a third of all noise columns would stay.
 _SPARSITY = 0.75
+_BEYOND_CHANCE = 5
 _LEAST_NOISE = 1e-10  # as a share of y's variance
 _JITTER = 1e-11  # as a share of the diagonal, since the line is nearly a sum of the cosines
 
@@ -97,7 +98,16 @@ class _Normal:
             sizes *= found / (expected + _SPARSITY)
             left = self.squares - coefficients @ (2 * self.with_y - self.gram @ coefficients)
             noise = max(left / max(1, self.rows - 1 - determined.sum()), _LEAST_NOISE)
-        return sizes @ components / noise
+        return np.maximum(sizes @ components, self._lone_priors(coefficients, noise)) / noise
+
+    def _lone_priors(self, coefficients: np.ndarray, noise: float) -> np.ndarray:
+        """A shared prior would shrink one large effect among many of 0. The largest of D squared
+        normals is about 2 log D, so a coefficient well beyond that has a prior of its own.
+        """
+        information = np.where(self.gram.diagonal() > _NEGLIGIBLE, self.gram.diagonal(), np.inf)
+        unshrunk = coefficients + (self.with_y - self.gram @ coefficients) / information
+        chance = _BEYOND_CHANCE * np.log(1 + len(coefficients)) * noise / information
+        return unshrunk**2 * (unshrunk**2 > chance)
 
 
 def fit_additive(

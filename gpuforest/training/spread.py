@@ -4,17 +4,25 @@ The mean's forest cannot see a spread that changes where the mean does not. So t
 from a small forest of their own, grown on a sample, whose last column is the estimate itself.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from gpuforest.backends.layout import Array, Labels, NodeEquation, Training
-from gpuforest.backends.runtime import Runtime
+from gpuforest.backends.runtime import Runtime, spans
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Queries
 from gpuforest.forest.sampling import Stream, make_sampling, some_rows, tree_keys
-from gpuforest.local.quantiles import Residuals, Spread, with_estimates
+from gpuforest.local.quantiles import (
+    NEVER_OUT_OF_BAG,
+    PlainSpread,
+    Residuals,
+    Spread,
+    with_estimates,
+)
 from gpuforest.training.fitted import FittedModel
 from gpuforest.training.settings import Settings
 
@@ -24,6 +32,7 @@ _TREES = 100
 _LEAF = 0.3  # times the root of the sample's rows
 _LOCATION = 0.3  # the weight of the residuals' sign in a split, beside that of their size
 _ESTIMATE_BINS = 1024
+_QUANTILE_BYTES = 64  # of scratch
 _ATOM_ROWS = 3  # a y that so many rows share is a value that quantiles can take
 
 
@@ -33,16 +42,32 @@ def quantiles(
     splittable: np.ndarray,
     queries: Queries,
     levels: np.ndarray,
-) -> Array:
-    """(m, outputs, levels), on the device. The first call grows forests on `splittable` columns."""
-    if model.spreads is None:
-        model.spreads = runtime.finished(_grow_spreads(runtime, model, splittable))
-    estimates = model.estimates(runtime, queries)
-    parts = [
-        spread.quantiles(runtime, queries, estimates[:, output], levels)
-        for output, spread in enumerate(model.spreads)
+) -> Iterator[Array]:
+    """Batches (m, outputs, levels). The first call grows forests on the `splittable` columns."""
+    if not model.spreads:
+        made = (
+            _grow_spreads(runtime, model, splittable)
+            if model.spread_forests
+            else _plain_spreads(runtime, model)
+        )
+        model.spreads = runtime.finished(made)
+    row_bytes = _QUANTILE_BYTES * (1 + len(levels)) * model.first.outputs
+    for span in spans(queries.size, max(1, runtime.memory // 4 // row_bytes)):
+        own = queries.within(span)
+        estimates = model.estimates(runtime, own)
+        parts = [
+            spread.quantiles(runtime, own, estimates[:, output], levels)
+            for output, spread in enumerate(model.spreads)
+        ]
+        yield model.within_support(runtime.xp.stack(parts, axis=1))
+
+
+def _plain_spreads(runtime: Runtime, model: FittedModel) -> list[PlainSpread]:
+    forest, weights = model.first.forest, model.first.weights
+    return [
+        PlainSpread(forest, Residuals.of(runtime, forest, model.y(output) - estimates, weights))
+        for output, estimates in enumerate(model.first.predict_oob(runtime).T)
     ]
-    return model.within_support(runtime.xp.stack(parts, axis=1))
 
 
 def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) -> list[Spread]:
@@ -58,10 +83,7 @@ def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) 
     owners = first.sampling.clusters if first.sampling.clusters.size else xp.arange(n_rows)
     distinct, clusters = xp.unique(owners[rows], return_inverse=True)
     if len(distinct) < 2:
-        raise ValueError(
-            "Quantiles come from out-of-bag residuals, and every tree drew every row. "
-            "Fit with bootstrap=True or a smaller max_samples."
-        )
+        raise ValueError(NEVER_OUT_OF_BAG)
     # One more row, which no tree draws, stands in for the training rows of all other clusters.
     stand_ins = xp.full(first.sampling.n_clusters + 1, len(rows), np.int32)
     stand_ins[distinct] = xp.unique(clusters, return_index=True)[1]

@@ -34,9 +34,10 @@ _FEWEST_TREES = 32
 # A rehearsal holds out a fold of a sample, and then further folds until it has so many rows.
 _REHEARSED_ROWS, _FOLDS, _HELD_ROWS, _REHEARSAL_TREES = 2**15, 4, 1000, 48
 _FEWEST_CLUSTERS = 200  # with fewer, no rehearsal could show a gain
-# A stage must lower the squared error by this share, plus a standard error. After leaves this
-# small, the first forest lacks resolution rather than rows, and a second has the benefit of doubt.
-_GAIN, _SMALL_LEAF = 0.005, 5
+_GAIN = 0.005  # of the squared error, which a stage must reach by a standard error
+# A first forest with leaves this small, which leaves no more than this share of y's variance, lacks
+# resolution rather than rows. Further stages then have the benefit of the doubt.
+_SMALL_LEAF, _LITTLE_LEFT = 5, 0.25
 
 
 def add_stages(
@@ -50,7 +51,7 @@ def add_stages(
     """The stages that follow `forests`, which are the first. None tunes their number."""
     first, probing = forests[0], n_stages is None and bool(settings.honesty_fraction)
     if n_stages is None:
-        n_stages = _MOST_STAGES if probing else _rehearse(runtime, data, settings, first)
+        n_stages = _MOST_STAGES if probing else _rehearse(runtime, data, equation, settings, first)
     if n_stages == 1:
         return []
     for forest in forests:
@@ -105,7 +106,9 @@ def _stages(
         equation = _less(runtime, data, equation, stage)
 
 
-def _rehearse(runtime: Runtime, data: Dataset, settings: Settings, first: FittedForest) -> int:
+def _rehearse(
+    runtime: Runtime, data: Dataset, equation: Equation, settings: Settings, first: FittedForest
+) -> int:
     """How many stages pay on rows that small copies of all of them have never seen."""
     if data.n_clusters < _FEWEST_CLUSTERS:
         return 1
@@ -119,19 +122,21 @@ def _rehearse(runtime: Runtime, data: Dataset, settings: Settings, first: Fitted
     if not all(len(part) for split in splits for part in split):
         return 1
     rehearsals = [_errors(runtime, data, settings, first, *split) for split in splits]
-    held = np.concatenate([held for _, held in splits])
+    held, clusters = np.concatenate([held for _, held in splits]), to_host(data.clusters)
     weights = to_host(data.weights)[held] if data.weights.size else np.ones(len(held))
+
+    owners = np.unique(clusters[held] if clusters.size else held, return_inverse=True)[1]
 
     def next_errors() -> np.ndarray:
         return weights * np.concatenate([next(rehearsal) for rehearsal in rehearsals])
 
-    errors = next_errors()
+    errors, y = next_errors(), to_host(equation.outcomes[runtime.backend.asarray(held), 0])
+    spread = np.mean(weights * (y - np.average(y, weights=weights)) ** 2)
+    coarse = first.report.min_samples_leaf <= _SMALL_LEAF and errors.mean() < _LITTLE_LEFT * spread
     for n_stages in range(1, _MOST_STAGES):
-        sureness = 1 if first.report.min_samples_leaf > _SMALL_LEAF else n_stages - 2
         gains = errors - (further := next_errors())
-        if not gains.mean() > _GAIN * errors.mean() + sureness * scipy.linalg.norm(
-            gains - gains.mean()
-        ) / len(gains):
+        noise = scipy.linalg.norm(np.bincount(owners, gains - gains.mean())) / len(gains)
+        if not gains.mean() > _GAIN * errors.mean() + (n_stages - 2 if coarse else 1) * noise:
             return n_stages
         errors = further
     return _MOST_STAGES

@@ -4,7 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
+from gpuforest.forest.model import Batch, Queries
+from gpuforest.forest.neighbours import weight_matrix
+from gpuforest.local.quantiles import with_estimates
 from tests import reference
 from tests.common import make, smooth, untuned
 
@@ -48,6 +52,7 @@ def check_regressor(model, case, columns):
     if model.honest:
         thetas_oob, stds_oob = fits(oob, X)
         assert_close(model.predict(queries, return_std=True), (thetas[:, 0], stds[:, 0]), case)
+        assert_close(model.predict_oob(return_std=True), (thetas_oob[:, 0], stds_oob[:, 0]), case)
         reach = 1.2815515655446 * stds_oob[:, :1] * [-1, 1]
         assert_close(model.confidence_interval(level=0.8), thetas_oob[:, :1] + reach, case)
     else:
@@ -55,14 +60,49 @@ def check_regressor(model, case, columns):
     assert_close(model.predict(queries), thetas[:, 0], case)
     assert_close(model.predict_oob(), thetas_oob[:, 0], case)
 
+    return thetas[:, 1:], stds[:, 1:]
+
+
+def test_quantiles(device, case):
+    """Given the neighbours that the spread's forest finds."""
+    model = untuned(TREES, device=device).fit(case.X, case.y, **case.arguments)
+    quantiles, predicted = (
+        model.predict_quantiles(case.queries, LEVELS),
+        model.predict(case.queries),
+    )
+    kept, fits = case.w > 0, model.predict_oob()
+    with model._request(case.queries) as request:
+        runtime, (spread,), to_host = (
+            request.runtime,
+            model._model.spreads,
+            request.runtime.backend.to_host,
+        )
+        bins = request.queries.batch(slice(None)).X_binned
+        bins = with_estimates(runtime, bins, runtime.backend.asarray(predicted), spread.edges)
+        new = Queries(len(bins), lambda span: Batch(bins[span], None, runtime.xp.empty(0, "int32")))
+        A, A_oob = (
+            csr_array(
+                tuple(
+                    map(
+                        to_host,
+                        weight_matrix(runtime, spread.forest, each, spread.residuals.weights),
+                    )
+                ),
+                shape=(each.size, kept.sum()),
+            ).toarray()[: kept.sum()]
+            for each in (new, spread.forest.out_of_bag(runtime))
+        )
     # A cumulative weight can equal its level exactly, and rounding then picks either neighbour.
-    offsets = model.predict_quantiles(queries, LEVELS) - thetas[:, :1]
     low, high = (
-        reference.quantiles(A, A_oob, y - thetas_oob[:, 0], w, LEVELS, slack)
+        np.clip(
+            predicted[:, None]
+            + reference.quantiles(A, A_oob, (case.y - fits)[kept], case.w[kept], LEVELS, slack),
+            case.y[kept].min(),
+            case.y[kept].max(),
+        )
         for slack in (-1e-8, 1e-8)
     )
-    assert_close(offsets, np.clip(offsets, low, high), case)
-    return thetas[:, 1:], stds[:, 1:]
+    assert_close(quantiles, np.clip(quantiles, low, high), case)
 
 
 def ridges_of(model, out_of_bag):

@@ -33,7 +33,7 @@ def test_slopes_on_friedmans_function():
 
 
 def test_confidence_intervals_cover_the_mean():
-    covered = []
+    covered, widths = [], []
     for seed in range(5):
         rng = np.random.default_rng(seed)
         X = rng.uniform(-1, 1, (700, 5))
@@ -41,8 +41,9 @@ def test_confidence_intervals_cover_the_mean():
         model = make("local", 300, honest=True).fit(X[:500], rng.normal(mean[:500], np.sqrt(20)))
         low, high = model.confidence_interval(X[500:]).T
         covered.append((low < mean[500:]) & (mean[500:] < high))
-        assert np.mean(high - low) < 4
-    assert np.mean(covered) > 0.88
+        widths.append(high - low)
+    # The errors of noise alone give a width of 3.37.
+    assert np.mean(covered) > 0.92 and np.mean(widths) < 1.35 * 3.37
 
 
 @pytest.mark.parametrize("kind", ["regressor", "local"])

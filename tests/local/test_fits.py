@@ -63,12 +63,16 @@ def test_a_huge_ridge_or_no_features_give_the_plain_forest(device, setting):
 
 
 @pytest.mark.parametrize(("rule", "unknown"), [("cart", 1), ("residual", 0)])
-def test_the_slope_of_a_discrete_feature_is_right_or_nan(rule, unknown):
+def test_the_coefficient_of_a_discrete_feature_is_right_or_nan(rule, unknown):
     """CART's leaves each hold one value of it, and those of residual splits several."""
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(5, size=2000), rng.random(2000)]
     y = 2 * X[:, 0] + np.sin(4 * X[:, 1]) + rng.normal(0, 0.3, 2000)
-    slopes = make("local", 50, split_rule=rule).fit(X, y).predict_slopes(X[:300])[:, 0]
+    slopes = (
+        make("local", 50, split_rule=rule, ridge=1e-4, min_samples_leaf=20)
+        .fit(X, y)
+        .predict_slopes(X[:300])[:, 0]
+    )
     assert np.isnan(slopes).mean() == pytest.approx(unknown, abs=0.05)
     assert (abs(slopes[~np.isnan(slopes)] - 2) < 0.7).all()
 

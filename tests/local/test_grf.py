@@ -15,6 +15,7 @@ from gpuforest.local.features import Features
 from gpuforest.local.model import LocalModel
 from gpuforest.local.summaries import summarise
 from gpuforest.local.systems import Penalty
+from gpuforest.local.variance import standard_errors
 
 GRF = dict(np.load(Path(__file__).parents[1] / "fixtures/grf/forests.npz"))
 CENTRED_Y, CENTRED_T = GRF["y"] - GRF["outcome_mean"], GRF["treatment"] - GRF["propensity"]
@@ -64,7 +65,9 @@ def test_estimates_and_variances(device, forest, fit, oob, summary_size):
         fitted = model.set_up(
             runtime, Batch(put(X_binned), put(queries), put(no_rows)), neighbourhoods, summaries
         )
-        estimates, errors = backend.to_host(model.estimates_with_errors(fitted))[:, 0].T
+        estimates, influences = model.estimates_with_influences(fitted)
+        errors = standard_errors(backend, influences, neighbourhoods.found)
+        estimates, errors = backend.to_host(estimates)[:, 0], backend.to_host(errors)[:, 0]
         paired = (backend.to_host(neighbourhoods.found) >= 0).reshape(len(queries), -1, 2)
 
     # Our lightest penalty, 1e-10, falls on the treatment too, and moves effects by about 1e-9.

@@ -9,9 +9,11 @@ from tests.common import friedman, make, rmse, smooth
 
 def test_a_blend_is_the_weighted_mean_of_the_two_forests():
     X, y = smooth()
-    none, third, whole = (make("local", blend=blend).fit(X, y) for blend in (0, 1 / 3, 1))
+    none, third, whole = (
+        make("local", blend=blend, n_stages=1).fit(X, y) for blend in (0, 1 / 3, 1)
+    )
     np.testing.assert_allclose(third.predict(X), (2 * none.predict(X) + whole.predict(X)) / 3)
-    np.testing.assert_array_equal(third.predict_slopes(X), none.predict_slopes(X))
+    np.testing.assert_array_equal(third.apply(X), none.apply(X))
     np.testing.assert_allclose(whole.predict(X), make("regressor", 100).fit(X, y).predict(X))
 
 

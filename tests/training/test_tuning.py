@@ -20,7 +20,7 @@ def test_steps_take_cart_splits_and_trends_take_residual_ones():
     boxes = (X[:, :4] > 0.5) @ [8, 4, 2, 1]
     assert make("local", 60, max_depth=4).fit(X, boxes + 0.05 * noise).split_rule_ == "cart"
     trend = X @ np.arange(8) + np.sin(9 * X[:, 0])
-    assert make("local", 60).fit(X, trend + 0.3 * noise).split_rule_ == "residual"
+    assert make("local", 60, additive=0).fit(X, trend + 0.3 * noise).split_rule_ == "residual"
 
 
 def test_the_pilots_forecast_the_error_of_many_more_trees():
@@ -36,9 +36,16 @@ def test_the_pilots_forecast_the_error_of_many_more_trees():
 def test_the_recorded_error_is_the_weighted_error_out_of_bag(weighted):
     X, y = smooth(500)
     w = np.random.default_rng(1).lognormal(0, 1.0 * weighted, 500)
-    model = make("local", 40, min_samples_leaf=5, split_rule="cart", penalty="moment", blend=0).fit(
-        X, y, w
-    )
+    model = make(
+        "local",
+        40,
+        min_samples_leaf=5,
+        split_rule="cart",
+        penalty="moment",
+        blend=0,
+        additive=0,
+        n_stages=1,
+    ).fit(X, y, w)
     results = model.tuning_results_
     (recorded,) = results["error"][results["ridge"] == model.ridge_]
     assert recorded == pytest.approx(np.average((y - model.predict_oob()) ** 2, weights=w))
