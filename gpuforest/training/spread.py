@@ -29,8 +29,7 @@ from gpuforest.training.settings import Settings
 # The sample is this share of the rows, within these bounds.
 _SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 32, (2**14, 2**17)
 _TREES = 100
-_LEAF = 0.3  # times the root of the sample's rows
-_LOCATION = 0.3  # the weight of the residuals' sign in a split, beside that of their size
+_LEAF = 0.45  # times the root of the sample's rows
 _ESTIMATE_BINS = 1024
 _QUANTILE_BYTES = 64  # of scratch
 _ATOM_ROWS = 3  # a y that so many rows share is a value that quantiles can take
@@ -130,4 +129,4 @@ def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) 
 def _labels(residuals: np.ndarray) -> np.ndarray:
     """(n, 2): the residuals' normal scores, which no outlier can dominate, and their sizes."""
     scores = ndtri(rankdata(residuals) / (len(residuals) + 1))
-    return np.c_[_LOCATION * scores, abs(scores)]
+    return np.c_[scores, abs(scores)]
