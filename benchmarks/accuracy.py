@@ -1,4 +1,4 @@
-"""Test error with default settings, beside grf and scikit-learn."""
+"""Test error with default settings, beside CatBoost, LightGBM, grf and scikit-learn."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from benchmarks import designs, peers
 from benchmarks.report import rmse
 from benchmarks.study import Study, averaged, with_ratios
-from benchmarks.tables import class_table, prepare
+from benchmarks.tables import HELD_OUT, class_table, prepare
 
 # name: (mean, rows, columns, noise, repetitions)
 SIMULATIONS = {
@@ -19,6 +19,7 @@ SIMULATIONS = {
     "friedman_100000": (designs.friedman, 100_000, 20, 5, 1),
     "softplus": (designs.softplus, 500, 20, 1, 5),
     "step": (designs.step, 2000, 10, 1, 5),
+    "nearly_linear": (designs.nearly_linear, 80_000, 18, 3, 1),
 }
 CLASS_TABLES = {
     "breast_cancer": partial(load_breast_cancer, return_X_y=True),
@@ -29,7 +30,7 @@ CLASS_TABLES = {
 }
 # grf's 500 trees would take minutes and gigabytes from this size on.
 LARGE_ROWS, LARGE_GRF_TREES = 100_000, 200
-PEERS = ("grf", "sklearn forest", "boosting")
+PEERS = ("grf", "sklearn forest", "boosting", "catboost", "lightgbm")
 
 
 def grf_trees(study, rows):
@@ -49,13 +50,42 @@ def errors(study, problem, seed=0):
     predictions["sklearn forest"] = study.cached(peers.sklearn_forest)(problem, seed)
     predictions["boosting"] = study.cached(peers.sklearn_boosting)(problem, seed)
     row = {name: rmse(prediction, problem.truth) for name, prediction in predictions.items()}
+    return row | boosters(study, problem, seed)
+
+
+def boosters(study, problem, seed=0):
+    """Our error, and those of the peers that take categories."""
+    row = {
+        peer.__name__: rmse(study.cached(peer)(problem, seed), problem.truth)
+        for peer in (peers.catboost, peers.lightgbm)
+        if peers.installed(peer.__name__)
+    }
     if study.ours:
         row["ours"] = our_error(study, "LocalLinearForestRegressor", problem, seed)
     return row
 
 
+def raw_frames(study, held_out):
+    rows = [
+        {"case": name, **boosters(study, prepare(name, frame, raw=True))}
+        for name, frame in study.tables()
+        if (name in HELD_OUT) == held_out
+    ]
+    return with_ratios(rows, "ours", PEERS)
+
+
+def design(study):
+    """Local linear forest: test RMSE on the raw frames that the defaults were designed on"""
+    return raw_frames(study, held_out=False)
+
+
+def held_out(study):
+    """Local linear forest: test RMSE on the raw frames that were held out"""
+    return raw_frames(study, held_out=True)
+
+
 def real(study):
-    """Local linear forest: test RMSE on real tables"""
+    """Local linear forest: test RMSE on real tables, coded as numbers"""
     rows = [{"case": name, **errors(study, prepare(name, frame))} for name, frame in study.tables()]
     return with_ratios(rows, "ours", PEERS)
 
@@ -117,4 +147,4 @@ def frames(study):
 
 
 if __name__ == "__main__":
-    Study(__doc__, [real, simulated, forest, classes, frames]).run()
+    Study(__doc__, [design, held_out, real, simulated, forest, classes, frames]).run()

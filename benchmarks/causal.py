@@ -27,13 +27,16 @@ def effect_errors(study, problem, seed):
     if peers.installed("econml"):
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             effects["econml"] = study.cached(peers.econml_causal)(problem, trees, seed)
+    row = {name: rmse(effect, problem.truth) for name, effect in effects.items()}
     if study.ours:
-        effects["ours"] = study.fit(ESTIMATOR, problem, seed).predict(problem.queries)
-    return {name: rmse(effect, problem.truth) for name, effect in effects.items()}
+        ours, errors = study.fit(ESTIMATOR, problem, seed).predict(problem.queries, return_std=True)
+        covered = abs(ours - problem.truth) <= norm.ppf(0.975) * errors
+        row |= {"ours": rmse(ours, problem.truth), "coverage": float(covered.mean())}
+    return row
 
 
 def effects(study):
-    """RMSE of the effect at new points"""
+    """RMSE of the effect at new points, and the coverage of our 95% intervals"""
     cases = {f"{name}_{n}": (*design, n) for name, design in DESIGNS.items() for n in EFFECT_ROWS}
     rows = []
     for name, (effect, confounded, n) in study.picked(cases):

@@ -39,6 +39,30 @@ def step(U):
     return 5.0 * (U[:, 0] > 0.5)
 
 
+def waves(U):
+    return 3 * np.sin(7 * U[:, 0]) * np.cos(6 * U[:, 1])
+
+
+def peak(U):
+    return 5 * np.exp(-25 * ((U[:, :3] - 0.5) ** 2).sum(axis=1)) + np.sin(10 * U[:, 0])
+
+
+def nearly_linear(U):
+    return U @ np.linspace(3, -3, U.shape[1]) + np.sin(3 * U[:, 0])
+
+
+def friedman_slopes(U):
+    wave = 10 * np.pi * np.cos(np.pi * U[:, 0] * U[:, 1])
+    return np.c_[
+        wave * U[:, 1], wave * U[:, 0], 40 * (U[:, 2] - 0.5), np.tile([10, 5], (len(U), 1))
+    ]
+
+
+def uneven_noise(U):
+    """A standard deviation that grows 55-fold along the last column."""
+    return np.exp(4 * (U[:, -1] - 0.5))
+
+
 def steep_effect(U):
     return np.prod(2 * expit(20 * (U[:, :2] - 1 / 3)), axis=1)
 
@@ -48,10 +72,11 @@ def gentle_effect(U):
 
 
 def regression(mean, rows, columns, noise, seed=0, queries=2000):
-    rng = np.random.default_rng(seed)
+    """`noise` is a standard deviation, or a function that gives each row's."""
+    rng, spread = np.random.default_rng(seed), noise if callable(noise) else lambda _: noise
     low = -1 if mean is softplus else 0
     X, X_test = (rng.uniform(low, 1, (count, columns)) for count in (rows, queries))
-    y, y_test = (mean(U) + noise * rng.standard_normal(len(U)) for U in (X, X_test))
+    y, y_test = (mean(U) + spread(U) * rng.standard_normal(len(U)) for U in (X, X_test))
     return Problem(X, y, X_test, mean(X_test), y_test)
 
 

@@ -23,7 +23,7 @@ from gpuforest.training.tuning import Tuner
 # Coarser than the final forest's, since a pilot needs only the least error, not where it is.
 _RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
 _SHAPE_ROWS = 512
-_FIRST_SIZE = 5
+_FIRST_SIZE, _LARGE_LEAF = 5, 400
 # Rows times trees that cost next to nothing, and the trees that count for a tuning row otherwise.
 _FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**18, 16, 8
 _MOST_ROWS = 2**19  # in a pilot tree. Beyond that, the best leaf size changes slowly.
@@ -161,9 +161,21 @@ class _Pilot:
         return best
 
     def blended_size(self) -> int:
-        """Sizes that are about as good are averaged, which steadies the choice and refines it."""
-        support = self.tuner.support(np.array(list(self.tried.values())))
-        return round(math.exp(np.average(np.log(list(self.tried)), weights=support)))
+        """Sizes that are about as good are averaged, which steadies the choice and refines it.
+
+        Large leaves fall short of their forecast, so a smaller size also counts for
+        as much as it is within the forecasts' noise.
+        """
+        tuner, sizes = self.tuner, np.array(list(self.tried))
+        support = tuner.support(np.array(list(self.tried.values())))
+        best = sizes[support.argmax()]
+        for place in np.flatnonzero((sizes < best) & (best >= _LARGE_LEAF)):
+            excess = self.tried[sizes[place]] - self.tried[best]
+            if (noise := tuner.standard_error(excess)) > 0:
+                support[place] = max(
+                    support[place], np.exp(-((tuner.mean(excess) / noise) ** 2) / 2)
+                )
+        return round(math.exp(np.average(np.log(sizes), weights=support)))
 
 
 def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Sampling | None:
