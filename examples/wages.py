@@ -23,11 +23,7 @@ def main(rows=None, **settings):
     X, X_test, y, y_test = load(rows)
     # Wages are noisy: leaves of one row, the default, would make this a straw man.
     forest = RandomForestRegressor(min_samples_leaf=20, random_state=0, **settings)
-    # Trees that split on education would leave it constant among a query's neighbours, who could
-    # then tell nothing of its slope.
-    linear = LocalLinearForestRegressor(
-        split_features=["age", "gender", "region"], random_state=0, **settings
-    )
+    linear = LocalLinearForestRegressor(random_state=0, **settings)
     models = {"random forest": forest, "local linear forest": linear}
 
     for model in models.values():  # the first call compiles, so it is left out of the times

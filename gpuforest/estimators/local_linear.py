@@ -175,8 +175,8 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         """How the prediction changes with each linear feature, in the table's own units.
 
         A slope is the difference of two predictions, a short step to either side of the query, so
-        it takes two predictions for each feature. A dummy's is from 0 to 1. If you give the
-        `ridge`, slopes are instead the coefficients of the local fit, as in the paper.
+        it takes two predictions for each feature. A dummy's is from 0 to 1. With a given
+        `ridge`, one stage and no additive model, slopes are the local fit's coefficients instead.
 
         Parameters
         ----------

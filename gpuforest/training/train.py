@@ -12,7 +12,6 @@ from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest
 from gpuforest.forest.sampling import Stream, some_rows, subsample, tree_keys
-from gpuforest.local.additive import Additive
 from gpuforest.local.equation import Equation, residual_splits
 from gpuforest.local.features import Features, for_splitting, read_features
 from gpuforest.local.model import LocalModel
@@ -23,7 +22,7 @@ from gpuforest.training.penalty import PenaltyChoice, choose_penalty
 from gpuforest.training.pilots import Candidate, choose_trees
 from gpuforest.training.screening import choose_features
 from gpuforest.training.settings import LocalSettings, Settings, splittable
-from gpuforest.training.smoothing import fit_additive
+from gpuforest.training.smoothing import fit_additive, out_of_fold
 from gpuforest.training.tuning import Tuner, tuning_rows
 
 # Tuning needs rows out of bag. If trees draw more than this share, it grows so many that draw less.
@@ -91,7 +90,7 @@ def _train_local_forest(
         allowed = splittable(data.bin_mapper.schema, settings.split_features)
         smoothed = fit_additive(runtime, data, model, allowed, settings.seed)
     additive, variances = smoothed or (None, 0.0)
-    trend = _out_of_fold(runtime, data, model, additive) if additive else 0.0
+    trend = out_of_fold(runtime, data, model, additive) if additive else 0.0
     specs = _by_rule(runtime, plain, model, local)
 
     def candidate(rule: str, share: float) -> Candidate:
@@ -135,20 +134,6 @@ def _train_local_forest(
     signal = tuner.finds_signal(best.choice.errors)
     fitted.report = Report(importances, best.leaf, rule, share, signal, tuner.table())
     return fitted
-
-
-def _out_of_fold(runtime: Runtime, data: Dataset, model: LocalModel, additive: Additive) -> Array:
-    """(n, 1): the additive model's fit to each row, without the row's fold."""
-
-    def fits(span: slice) -> Array:
-        rows = runtime.xp.arange(span.start, span.stop, dtype=np.int32)
-        X_binned = data.X_binned[span]
-        gaps = model.features.gaps(X_binned)
-        places = additive.terms.locate(runtime, model.data.linear[span], gaps, X_binned)
-        return additive.estimates(runtime, *places, rows)[:, None]
-
-    rows = len(data.X_binned)
-    return runtime.stack(runtime.map_rows(fits, rows, additive.query_bytes, "Smoothing"), rows)
 
 
 def _with_y(runtime: Runtime, model: LocalModel, y: Array, sample: Array) -> LocalModel:

@@ -1,6 +1,7 @@
 """Saved, pickled and exported models, and files that cannot be trusted."""
 
 import copy
+import functools
 import json
 import pickle
 import subprocess
@@ -155,6 +156,18 @@ def test_a_blend_a_wild_y_sentinels_and_a_pile_at_zero_survive(path):
         assert_same(outputs(gpuforest.load(path, "cpu"), 1.3 * X), outputs(model, 1.3 * X))
 
 
+@functools.cache
+def staged():
+    X, y, arguments = messy()
+    return make("local", honest=True, additive=0.7, n_stages=2).fit(X, y, **arguments)
+
+
+def test_stages_and_an_additive_model_survive(path, device):
+    model, (X, _, _) = staged(), messy(20, seed=1)
+    model.save(path)
+    assert_same(outputs(gpuforest.load(path, device), X), outputs(model, X), atol=1e-8)
+
+
 def test_cut_and_damaged_files(path):
     whole = (FORMAT_1 / "local.gpuforest").read_bytes()
     for length in (0, 3, len(whole) // 2, len(whole) - 1):
@@ -175,16 +188,18 @@ def test_cut_and_damaged_files(path):
 
 def contents(kind, path):
     """The document and arrays of a fixture, saved again in the current format."""
-    gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", "cpu").save(path)
+    (staged() if kind == "staged" else gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", "cpu")).save(
+        path
+    )
     with np.load(path) as archive:
         arrays = dict(archive)
     return json.loads(arrays.pop("document").tobytes()), arrays
 
 
-@pytest.mark.parametrize("kind", ["causal", "predict_only"])
+@pytest.mark.parametrize("kind", ["causal", "predict_only", "staged"])
 def test_the_manual_lists_every_field_and_array(kind, path):
     document, arrays = contents(kind, path)
-    (forest,) = document["forests"]
+    forest = document["forests"][0]
     names = [*document, *forest, *(name for each in forest["equations"] for name in each)]
     names += [name.rpartition("/")[2] for name in arrays if not name.startswith("attributes/")]
     page = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
@@ -227,7 +242,7 @@ def overflow(array):
     return np.full_like(array, np.nan if array.dtype.kind == "f" else np.iinfo(array.dtype).max)
 
 
-@pytest.mark.parametrize("kind", ["regressor", "causal"])
+@pytest.mark.parametrize("kind", ["regressor", "causal", "staged"])
 @pytest.mark.parametrize("spoil", [shorten, retype, overflow])
 def test_any_inconsistent_array_is_refused(kind, spoil, path):
     entries = [

@@ -1,0 +1,78 @@
+"""Bayesian ridge regression, with priors that maximise the evidence.
+
+Each coefficient has a normal prior. Its variance is a sum of *components*, such as "this feature's
+smooth part", and their sizes are what is learnt. y has a variance of 1. All is on the host.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+NEGLIGIBLE = 0.01  # a coefficient that the data would move by less than this share is left at 0
+_EVIDENCE_STEPS = 8  # few, since stopping early keeps components from fitting chance
+# A component must explain this many degrees of freedom beyond its own, or it dwindles. Without
+# that, a third of all noise columns would stay.
+_SPARSITY = 0.75
+_BEYOND_CHANCE = 5  # times log D; see `_lone_priors`
+_LEAST_NOISE = 1e-10
+_JITTER = 1e-11  # as a share of the diagonal, since some columns are sums of others
+
+
+@dataclass
+class Normal:
+    """Normal equations, with the intercept solved out."""
+
+    gram: np.ndarray
+    with_y: np.ndarray
+    squares: float  # of y
+    rows: float
+
+    @classmethod
+    def of(cls, moments: np.ndarray) -> "Normal":
+        """From the sums of products of (coefficients' columns, y, 1)."""
+        sums, rows = moments[-1, :-1], moments[-1, -1]
+        centred = moments[:-1, :-1] - np.outer(sums, sums / rows)
+        return cls(centred[:-1, :-1], centred[-1, :-1], centred[-1, -1], rows)
+
+    def factor(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For these prior variances over the noise's: the coefficients, which of them are not 0,
+        and the Cholesky factor of those ones' precision, in units of their priors.
+        """
+        live = np.flatnonzero(ratios * self.gram.diagonal() > NEGLIGIBLE)
+        spreads, coefficients = np.sqrt(ratios[live]), np.zeros(len(ratios))
+        precision = self.gram[np.ix_(live, live)] * spreads * spreads[:, None]
+        np.fill_diagonal(precision, 1 + precision.diagonal() * (1 + _JITTER))
+        lower = scipy.linalg.cholesky(precision.T, True, overwrite_a=True, check_finite=False)
+        solved = scipy.linalg.cho_solve((lower, True), spreads * self.with_y[live], False, False)
+        coefficients[live] = spreads * solved
+        return coefficients, live, lower
+
+    def best_ratios(self, components: np.ndarray) -> np.ndarray:
+        """MacKay's updates, from a start at which all components share half of y's variance."""
+        spans = components @ self.gram.diagonal() / self.rows
+        components = components[spans > _JITTER] / spans[spans > _JITTER, None]
+        sizes, noise = np.full(len(components), 0.5 / max(1, len(components))), 0.5
+        for _ in range(_EVIDENCE_STEPS):
+            priors = sizes @ components
+            coefficients, live, lower = self.factor(priors / noise)
+            if len(live) == 0:
+                break
+            # How far the data, rather than its prior, determine each coefficient.
+            determined = 1 - (scipy.linalg.lapack.dtrtri(lower, lower=1)[0] ** 2).sum(axis=0)
+            shares = sizes[:, None] * components[:, live] / priors[live]
+            expected = shares @ determined
+            found = shares @ (coefficients[live] ** 2 / priors[live])
+            sizes *= found / (expected + _SPARSITY)
+            left = self.squares - coefficients @ (2 * self.with_y - self.gram @ coefficients)
+            noise = max(left / max(1, self.rows - 1 - determined.sum()), _LEAST_NOISE)
+        return np.maximum(sizes @ components, self._lone_priors(coefficients, noise)) / noise
+
+    def _lone_priors(self, coefficients: np.ndarray, noise: float) -> np.ndarray:
+        """A shared prior would shrink one large effect among many of 0. The largest of D squared
+        normals is about 2 log D, so a coefficient well beyond that has a prior of its own.
+        """
+        information = np.where(self.gram.diagonal() > NEGLIGIBLE, self.gram.diagonal(), np.inf)
+        unshrunk = coefficients + (self.with_y - self.gram @ coefficients) / information
+        chance = _BEYOND_CHANCE * np.log(1 + len(coefficients)) * noise / information
+        return unshrunk**2 * (unshrunk**2 > chance)
