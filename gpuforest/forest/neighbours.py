@@ -58,7 +58,12 @@ def map_neighbourhoods(
 
         return runtime.map_rows(run, queries.size, query_bytes + forest.query_bytes, "Predicting")
 
-    if forest.leaves is not None and not min_leaf_size:
+    kept_bytes = forest.leaves_bytes + member_bytes * forest.members
+    if (
+        forest.leaves is not None
+        and not min_leaf_size
+        and kept_bytes <= max(runtime.cache_memory, forest.leaves_bytes)
+    ):
         yield from in_round(queries, None, forest.leaves)
         return
     for rows in spans(queries.size, _round_size(runtime, forest, min_leaf_size, member_bytes)):

@@ -14,9 +14,9 @@ _FEWEST_ROWS = 32  # however few the features: a summary is a cache miss of its 
 
 def summary_size(data: LocalData, widened: bool = False) -> int:
     """The leaf size from which a summary is quicker to read than the rows, and takes no more than
-    twice the memory of their numbers. A pilot's `widened` leaves are few and read again and again.
+    eight times the memory of their numbers. A pilot's `widened` leaves are read again and again.
     """
-    return max(_FEWEST_ROWS, (data.linear.shape[1] + 2) ** 2) // (4 if widened else 1)
+    return max(_FEWEST_ROWS // (4 if widened else 1), (data.linear.shape[1] + 2) ** 2 // 4)
 
 
 def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> Summaries:

@@ -5,8 +5,8 @@ handful of them show, and keeps a wild y to itself. y is therefore taken apart:
 
     y = (1 - blend) × tame  +  (blend × tame + wild)
 
-The local forest fits the tame part, the random forest the bracket, and their estimates add. No part
-of y's mean is lost. On most large tables the bracket is 0, and there is no second forest.
+The local stages fit the tame part, the random forest the bracket, and their estimates add. No part
+of y's mean is lost. On most large tables the bracket is 0, and there is no random forest.
 """
 
 from dataclasses import replace
@@ -69,20 +69,17 @@ def train_forests(
         fits = fits if tame is y else plain(tame, trial.forest.n_trees).predict_oob(runtime)
         blend = _best_blend(runtime, data, tame, local, fits, settings.seed)
     blend = blend or 0.0
-    local.share = 1 - blend
-    beside = []
-    if blend:
-        beside = [
-            trial if trial and tame is y and trial.forest.n_trees == _PLAIN_TREES else plain(tame)
-        ]
-        beside[0].share = blend
-    stages = add_stages(
-        runtime, data, replace(equation, outcomes=tame), settings, [local, *beside], n_stages
-    )
+    stages = add_stages(runtime, data, replace(equation, outcomes=tame), settings, local, n_stages)
+    for stage in stages:
+        stage.share = 1 - blend
     if tame is not y:
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
-        beside = [plain(blend * tame + wild)]
-    return [local, *stages, *beside]
+        return [*stages, plain(blend * tame + wild)]
+    if not blend:
+        return stages
+    beside = trial if trial and trial.forest.n_trees == _PLAIN_TREES else plain(y)
+    beside.share = blend
+    return [*stages, beside]
 
 
 def _as_effects(runtime: Runtime, equation: Equation) -> Array:

@@ -45,30 +45,29 @@ def add_stages(
     data: Dataset,
     equation: Equation,
     settings: Settings,
-    forests: list[FittedForest],
+    first: FittedForest,
     n_stages: int | None,
 ) -> list[FittedForest]:
-    """The stages that follow `forests`, which are the first. None tunes their number."""
-    first, probing = forests[0], n_stages is None and bool(settings.honesty_fraction)
+    """`first` and the stages after it. None tunes their number."""
+    probing = n_stages is None and bool(settings.honesty_fraction)
     if n_stages is None:
         n_stages = _MOST_STAGES if probing else _rehearse(runtime, data, equation, settings, first)
     if n_stages == 1:
-        return []
-    for forest in forests:
-        equation = _less(runtime, data, equation, forest)
-    stages = list(islice(_stages(runtime, data, equation, settings, first, probing), n_stages - 1))
+        return [first]
+    later = _stages(runtime, data, _less(runtime, data, equation, first), settings, first, probing)
+    stages = [first, *islice(later, n_stages - 1)]
     if probing:
-        [first, *stages][-1].error_scale = _BIAS_ALLOWANCE
+        stages[-1].error_scale = _BIAS_ALLOWANCE
     return stages
 
 
 def _less(runtime: Runtime, data: Dataset, equation: Equation, forest: FittedForest) -> Equation:
-    """The equation of what a forest's share leaves of the outcomes, out of bag."""
+    """The equation of what a forest leaves of the outcomes, out of bag."""
     xp, y, fits = runtime.xp, equation.outcomes, forest.fits(runtime)
     if equation.treatments is not None:
         fits = runtime.backend.sum_rows(xp.nan_to_num(fits) * equation.treatments)[:, None]
     # With few trees, some rows are in all of them. Those count as fitted exactly.
-    residuals = y - forest.share * xp.where(xp.isnan(fits), y, fits)
+    residuals = y - xp.where(xp.isnan(fits), y, fits)
     return replace(equation, outcomes=data.mask(runtime, residuals))
 
 

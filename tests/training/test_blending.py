@@ -10,7 +10,7 @@ from tests.common import friedman, make, rmse, smooth
 def test_a_blend_is_the_weighted_mean_of_the_two_forests():
     X, y = smooth()
     none, third, whole = (
-        make("local", blend=blend, n_stages=1).fit(X, y) for blend in (0, 1 / 3, 1)
+        make("local", blend=blend, n_stages=2).fit(X, y) for blend in (0, 1 / 3, 1)
     )
     np.testing.assert_allclose(third.predict(X), (2 * none.predict(X) + whole.predict(X)) / 3)
     np.testing.assert_array_equal(third.apply(X), none.apply(X))
