@@ -23,7 +23,11 @@ def main(rows=None, **settings):
     X, X_test, y, y_test = load(rows)
     # Wages are noisy: leaves of one row, the default, would make this a straw man.
     forest = RandomForestRegressor(min_samples_leaf=20, random_state=0, **settings)
-    linear = LocalLinearForestRegressor(random_state=0, **settings)
+    # With the trees kept off education, its return is that of a straight line, as in Mincer's
+    # equation, and not a series of jumps at diplomas.
+    linear = LocalLinearForestRegressor(
+        split_features=["age", "gender", "region"], random_state=0, **settings
+    )
     models = {"random forest": forest, "local linear forest": linear}
 
     for model in models.values():  # the first call compiles, so it is left out of the times

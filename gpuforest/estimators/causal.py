@@ -137,7 +137,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
             data,
             Equation(y[:, None], t[:, None]),
             settings,
-            n_stages=None if isinstance(self.ridge, str) else 1,
+            n_stages=1 if self._bare else None,
         )
         self._publish(runtime, forests[0])
 

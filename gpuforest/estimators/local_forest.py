@@ -21,6 +21,12 @@ class BaseLocalForest(BaseForest):
 
     _tunable: ClassVar[tuple[str, ...]] = ("min_samples_leaf",)
 
+    @property
+    def _bare(self) -> bool:
+        """Whether this is one of the papers' forests, to which "auto" adds nothing."""
+        plain = not isinstance(self.linear_features, str) and len(self.linear_features) == 0
+        return plain or not isinstance(self.ridge, str)
+
     def _settings(
         self,
         seed: int,

@@ -52,7 +52,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         0 for a given `ridge`, or for ``linear_features=[]``.
     n_stages : "auto" or int
         Forests, each fitted to the out-of-bag residuals of those before. Later ones tune their own
-        ridge. "auto" is 1 for a given `ridge`, and otherwise adds up to two where they pay.
+        ridge. "auto" is 1 in those same cases, and otherwise adds up to two where they pay.
     blend : "auto" or float
         A plain random forest's share in the predictions. It keeps effects that only a handful of
         rows show. "auto" is 0 for an honest forest, for a given `ridge`, and beyond 32,768 rows.
@@ -152,15 +152,14 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
     def _additive_shares(self) -> tuple[float, ...]:
         if not isinstance(self.additive, str):
             return (float(self.additive),)
-        plain = not isinstance(self.linear_features, str) and len(self.linear_features) == 0
-        if plain or not isinstance(self.ridge, str):
+        if self._bare:
             return (0.0,)
         return (0.0, 1.0) if self.honest else ADDITIVE_SHARES
 
     def _n_stages(self) -> int | None:
         """None to tune it."""
         if isinstance(self.n_stages, str):
-            return None if isinstance(self.ridge, str) else 1
+            return 1 if self._bare else None
         return int(self.n_stages)
 
     def _blend(self) -> float | None:

@@ -34,6 +34,7 @@ class ForestSpec:
     categories: Categories
     split_mask: Array | None  # (p,) bool: the columns that may be split on, unless that is all
     leaf_means: bool = False  # whether queries need the leaves' means, or else their members
+    averaged: Array | None = None  # what those are the means of, if not the targets
 
     def with_rules(self, **changes: Any) -> "ForestSpec":
         return replace(self, rules=self.rules._replace(**changes))
@@ -81,6 +82,7 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
     if spec.split_mask is not None:  # the trees see the other columns as constant
         masked = runtime.xp.where(spec.split_mask, training.X_binned, np.uint16(1))
         training = training._replace(X_binned=masked)
+    filling = training if spec.averaged is None else training._replace(targets=spec.averaged)
     ordering = spec.categories.sampling(runtime, sampling, len(training.X_binned))
 
     def grow(batch: slice) -> TreeBatch:
@@ -91,7 +93,7 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
         sizes = _sizes(runtime, trees, leaves)
         if spec.leaf_means:
             return TreeBatch(
-                trees, seeds, gains, sizes, backend.leaf_means(leaves, training, rules), None
+                trees, seeds, gains, sizes, backend.leaf_means(leaves, filling, rules), None
             )
         return TreeBatch(trees, seeds, gains, sizes, None, leaves)
 

@@ -73,6 +73,7 @@ class Equation:
     treatments: Array | None = None  # (n, k)
     instruments: Array | None = None  # (n, k); None if the treatments are their own
     classes: int = 0  # if not 0, `outcomes` (n, 1) numbers so many classes
+    guides: Array | None = None  # what a random forest splits on, if not its outcomes
 
     def blocks(self, features: int) -> Blocks:
         count = 0 if self.treatments is None else self.treatments.shape[1]

@@ -47,10 +47,15 @@ def train_forests(
     assert settings.local
     y, robust = equation.outcomes, settings.local.robust
 
-    def plain(targets: Array, n_trees: int = _PLAIN_TREES) -> FittedForest:
+    def plain(
+        targets: Array, n_trees: int = _PLAIN_TREES, guides: Array | None = None
+    ) -> FittedForest:
         own = Settings(n_trees, settings.seed, 1.0, bootstrap=True, leaf_sizes=(1,), local=None)
         return train(
-            runtime, data, Equation(targets), replace(own, split_features=settings.split_features)
+            runtime,
+            data,
+            Equation(targets, guides=guides),
+            replace(own, split_features=settings.split_features),
         )
 
     trial = None
@@ -74,7 +79,9 @@ def train_forests(
         stage.share = 1 - blend
     if tame is not y:
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
-        return [*stages, plain(blend * tame + wild)]
+        # A blend's trees are those of y itself: with the tame part scaled down, they would cut
+        # around a wild row at random, and miss the rare cause that it may have.
+        return [*stages, plain(blend * tame + wild, guides=y if blend else None)]
     if not blend:
         return stages
     beside = trial if trial and trial.forest.n_trees == _PLAIN_TREES else plain(y)

@@ -7,7 +7,8 @@ from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.equation import Equation
-from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.settings import LocalSettings, Settings, splittable
+from gpuforest.training.smoothing import fit_additive, out_of_fold
 from gpuforest.training.train import train
 
 # A suspect lies beyond the 1-99% range of a sample by four such ranges. Or it lies outside that
@@ -55,9 +56,16 @@ def tame_outcomes(
     wild = xp.ones(len(rows), bool)
     for signal in equation.signals().T:
         forest = train(runtime, data, Equation(signal[:, None].copy()), judge)
-        predicted, median = forest.predict_oob(runtime, rows)[:, 0], forest.models[0].y_origin
-        for guess in (predicted,) if fits is None else (predicted, fits[rows, 0]):
-            wild &= ~(abs(signal[rows] - guess) < (1 - _PREDICTED) * abs(signal[rows] - median))
+        (model,) = forest.models
+        predicted, median = forest.predict_oob(runtime, rows)[:, 0], model.y_origin
+        wild &= _unexplained(signal[rows], predicted, median)
+        if fits is not None:
+            wild &= _unexplained(signal[rows], fits[rows, 0], median)
+        # Trees may part the few rows of a rare cause before they reach it. A sum of terms does not.
+        allowed = splittable(data.bin_mapper.schema, settings.split_features)
+        if wild.any() and (smoothed := fit_additive(runtime, data, model, allowed, settings.seed)):
+            trend = out_of_fold(runtime, data, model, smoothed[0])[rows, 0]
+            wild &= _unexplained(signal[rows], median + trend, median)
     if not wild.any():
         return y
     tame = y.copy()
@@ -67,6 +75,10 @@ def tame_outcomes(
         predicted = xp.where(xp.isnan(predicted), median, predicted)[wild]
         tame[rows[wild], 0] = xp.clip(predicted, tame.min(), tame.max())
     return tame
+
+
+def _unexplained(y: Array, guesses: Array, median: float) -> Array:
+    return ~(abs(y - guesses) < (1 - _PREDICTED) * abs(y - median))
 
 
 def _suspects(runtime: Runtime, y: Array, fits: Array | None, sample: Array) -> Array:

@@ -75,8 +75,8 @@ def _survey(runtime: Runtime, model: FittedModel) -> tuple[np.ndarray, np.ndarra
     owners = to_host(clusters[rows] if clusters.size else rows)
     trends, errors = _trends(values.astype(np.float64), residuals, weights / weights.sum(), owners)
     # The noise of a sample, beyond that of the whole table, would only be added to the slopes.
-    excess = errors**2 * (1 - len(np.unique(owners)) / forest.sampling.n_clusters)
-    kept = np.maximum(1 - excess / np.where(trends**2 > 0, trends**2, np.inf), 0)
+    unseen = 1 - len(np.unique(owners)) / forest.sampling.n_clusters
+    kept = np.maximum(1 - unseen * (errors / np.where(trends != 0, trends, np.inf)) ** 2, 0)
     return np.sort(np.where(gaps, np.nan, values), axis=0), kept * trends, kept * errors
 
 
@@ -104,7 +104,7 @@ def _trends(
         levers * (residuals - x @ slopes)[:, None],
     )
     units = np.where(free, spreads, np.nan)
-    return slopes / units, np.linalg.norm(influences, axis=0) / units
+    return slopes / units, np.hypot.reduce(influences, axis=0) / units
 
 
 def _ends(
@@ -112,8 +112,8 @@ def _ends(
 ) -> tuple[Array, Array]:
     """(m, q) each: the observed values that lie `share` of the rows below and above the queries.
 
-    They lie at least one distinct value away, unless the data end there. Beyond the data, the
-    query itself is one end.
+    From a value that holds that share by itself, as a count's do, the step is to the next one up;
+    or from the top, down. Beyond the data, the query itself is one end.
     """
     to_host = runtime.backend.to_host
     ends = []
@@ -121,8 +121,10 @@ def _ends(
         known = np.sort(np.r_[limits, column[~np.isnan(column)]])
         under, over = (np.searchsorted(known, own, side) for side in ("left", "right"))
         middle, reach = (under + over) // 2, round(share * len(known))
-        places = np.minimum(middle - reach, under - 1), np.maximum(middle + reach, over)
-        low, high = known.take(places, mode="clip")
+        low, high = known.take(
+            [np.minimum(middle - reach, under - 1), np.maximum(middle + reach, over)], mode="clip"
+        )
+        low = np.where((over - under > reach) & (high > own), own, low)
         ends.append([np.minimum(low, own), np.maximum(high, own)])
     below, above = runtime.backend.asarray(np.transpose(ends, (1, 2, 0)))
     return below, above

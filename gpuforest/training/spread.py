@@ -31,6 +31,9 @@ _SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 32, (2**14, 2**17)
 _TREES = 100
 _LEAF = 0.45  # times the root of the sample's rows
 _ESTIMATE_BINS = 1024
+# An out-of-bag estimate leans away from its row's y. Where the estimates leave this share of y's
+# variance, that lean is much of how they differ, and trees that split on them would read y.
+_MOST_LEFT = 0.95
 _QUANTILE_BYTES = 64  # of scratch
 _ATOM_ROWS = 3  # a y that so many rows share is a value that quantiles can take
 
@@ -101,6 +104,8 @@ def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) 
     def grow(y: Array, estimates: Array) -> Spread:
         residuals, edges = y[rows] - estimates, xp.unique(estimates)
         edges = xp.ascontiguousarray(edges[:: 1 + len(edges) // _ESTIMATE_BINS])
+        if not float(residuals.var()) < _MOST_LEFT * float(y[rows].var()):
+            edges = edges[:0]
         X_binned = with_estimates(runtime, first.X_binned[rows], estimates, edges)
         labels = backend.asarray(_labels(backend.to_host(residuals)))
         spec = ForestSpec(

@@ -53,6 +53,8 @@ def _train_random_forest(
     runtime: Runtime, data: Dataset, equation: Equation, settings: Settings
 ) -> FittedForest:
     spec = _plain_spec(runtime, data, equation, settings, settings.sampling(runtime, data))
+    if equation.guides is not None:
+        spec = replace(spec.with_targets(equation.guides), averaged=equation.outcomes)
     keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
     forest, gains = grow_forest(runtime, replace(spec, leaf_means=True), keys)
 

@@ -43,3 +43,13 @@ def test_tables_on_which_a_few_rows_decide(seed):
         for kind in ("local", "regressor")
     )
     assert ours < 1.1 * plain
+
+
+def test_beside_a_wild_y_a_blend_has_the_trees_of_the_plain_forest(device):
+    X, y = smooth(300)
+    y[0] = 500
+    model = make("local", blend=0.3, device=device).fit(X, y)
+    beside = model._on_host(model._model).forests[-1].forest
+    plain = make("regressor", 100).fit(X, y)._model.first.forest
+    np.testing.assert_array_equal(beside.trees.splits, plain.trees.splits)
+    assert np.median(abs(model.predict(X) - y)) < 0.3
