@@ -91,6 +91,8 @@ def _refuse_misspelt(new: list[Level], levels: list[Level], label: str) -> None:
         return "".join(str(level).casefold().split())
 
     known = {plain(level): level for level in levels}
+    if len(known) < len(levels):  # free text, in which fit itself told such spellings apart
+        return
     if misspelt := sorted((level for level in new if plain(level) in known), key=str):
         raise ValueError(
             f"Column {label} has the level {misspelt[0]!r}, which differs only in case or spacing "

@@ -12,6 +12,7 @@ import scipy.linalg
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, spans
+from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.forest.model import Batch, Queries
 from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.model import LEAST_SLOPE_KEPT, LIGHT_PENALTY
@@ -52,23 +53,18 @@ def differences(
 
     trees = with_errors * model.first.forest.n_trees
     row_bytes = count * (_TREE_BYTES * trees + _SLOPE_BYTES) + model.first.forest.query_bytes
-    return map(
-        slopes_of, spans(queries.size, max(1, min(runtime.memory // 4, _ROUND_BYTES) // row_bytes))
-    )
+    size = max(1, min(runtime.memory // 4, _ROUND_BYTES) // row_bytes)
+    return map(slopes_of, spans(queries.size, size))
 
 
 def _survey(runtime: Runtime, model: FittedModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Some training rows' features, ascending with gaps last as NaN, and `_trends`. On the host."""
     to_host, forest, (local,) = runtime.backend.to_host, model.first.forest, model.first.models
-    seed, clusters = (
-        [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS],
-        forest.sampling.clusters,
-    )
+    seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
+    clusters = forest.sampling.clusters
     rows = some_rows(runtime, clusters, len(local.data.y), _SAMPLE_ROWS, seed)
-    values, gaps = (
-        to_host(local.data.linear[rows]),
-        to_host(local.features.gaps(forest.X_binned[rows])),
-    )
+    values = to_host(local.data.linear[rows])
+    gaps = to_host(local.features.gaps(forest.X_binned[rows]))
     fits = model.estimates(runtime, forest.out_of_bag(runtime, rows))[:, 0]
     residuals = np.nan_to_num(to_host(model.y(0)[rows] - fits))
     weights = to_host(local.data.weights[rows]) if local.data.weights.size else np.ones(len(rows))
@@ -98,11 +94,8 @@ def _trends(
     levers = weights[:, None] * x @ inverse
     slopes = residuals @ levers
     influences = np.zeros_like(levers)
-    np.add.at(
-        influences,
-        np.unique(clusters, return_inverse=True)[1],
-        levers * (residuals - x @ slopes)[:, None],
-    )
+    _, numbers = np.unique(clusters, return_inverse=True)
+    np.add.at(influences, numbers, levers * (residuals - x @ slopes)[:, None])
     units = np.where(free, spreads, np.nan)
     return slopes / units, np.hypot.reduce(influences, axis=0) / units
 
@@ -112,21 +105,22 @@ def _ends(
 ) -> tuple[Array, Array]:
     """(m, q) each: the observed values that lie `share` of the rows below and above the queries.
 
-    From a value that holds that share by itself, as a count's do, the step is to the next one up;
+    From a value that holds that share by itself, as a count's do, the step goes only up;
     or from the top, down. Beyond the data, the query itself is one end.
     """
     to_host = runtime.backend.to_host
-    ends = []
+    steps = []
     for column, limits, own in zip(sample.T, to_host(ranges).T, to_host(values).T, strict=True):
-        known = np.sort(np.r_[limits, column[~np.isnan(column)]])
+        known = np.sort(np.r_[limits[abs(limits) < MAX_MAGNITUDE], column[~np.isnan(column)]])
+        known = known if len(known) else np.zeros(1)
         under, over = (np.searchsorted(known, own, side) for side in ("left", "right"))
         middle, reach = (under + over) // 2, round(share * len(known))
-        low, high = known.take(
-            [np.minimum(middle - reach, under - 1), np.maximum(middle + reach, over)], mode="clip"
-        )
+        starts = np.minimum(middle - reach, under - 1 - reach // 2)
+        ends = np.maximum(middle + reach, over + reach // 2)
+        low, high = known.take([starts, ends], mode="clip")
         low = np.where((over - under > reach) & (high > own), own, low)
-        ends.append([np.minimum(low, own), np.maximum(high, own)])
-    below, above = runtime.backend.asarray(np.transpose(ends, (1, 2, 0)))
+        steps.append([np.minimum(low, own), np.maximum(high, own)])
+    below, above = runtime.backend.asarray(np.transpose(steps, (1, 2, 0)))
     return below, above
 
 

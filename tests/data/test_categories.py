@@ -75,3 +75,11 @@ def test_a_misspelt_level_is_named_and_a_new_one_is_missing():
         with pytest.raises(ValueError, match=r"'area'.*case or spacing from 'New York'"):
             ask(level)
     np.testing.assert_array_equal(ask("Texas"), ask(None))
+
+
+def test_in_free_text_another_spelling_is_a_new_level():
+    model = fit(["manager", "Manager", "nurse"] * 100)
+    new, missing = (
+        pd.DataFrame({"area": ["nurse", level], "other": x[:2]}) for level in (" nurse", None)
+    )
+    np.testing.assert_array_equal(model.predict(new), model.predict(missing))

@@ -57,3 +57,12 @@ def test_slopes_are_in_the_tables_units_and_a_wild_y_leaves_most_alone():
         .predict_slopes(X[1:200] * [1, 1e-6, 1] + [0, 5, 0])
     )
     assert np.median(slopes[:, 1]) == pytest.approx(2e6, rel=0.1)
+
+
+@pytest.mark.parametrize("ridge", ["auto", 0])
+def test_steps_stay_sound_at_a_heap_of_zeros_and_at_the_edge(ridge):
+    X, _ = smooth(1000)
+    X[::2, 0] = 0
+    y = np.random.default_rng(1).normal(2 * X[:, 0] + np.sin(3 * X[:, 1]), 0.1)
+    model = make("local", 60, ridge=ridge, n_stages=2, min_samples_leaf=10).fit(X, y)
+    np.testing.assert_allclose(model.predict_slopes(X[:200])[:, 0], 2, atol=1)
