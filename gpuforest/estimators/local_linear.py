@@ -132,21 +132,19 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
             self._blend(),
             self._n_stages(),
         )
-        self._publish(runtime, forests[0])
-        self.split_rule_ = self.best_params_["split_rule"] = forests[0].report.split_rule
-        self.blend_ = self.best_params_["blend"] = round(1 - forests[0].share, 12)
-        self.additive_ = self.best_params_["additive"] = forests[0].report.additive_share
-        self.n_stages_ = self.best_params_["n_stages"] = sum(
-            not each.forest.means.size for each in forests
-        )
-        model = FittedModel(data.bin_mapper, forests, [])
-        if len(forests) > 1 or forests[0].additive:
+        first, stages = forests[0], [each for each in forests if not each.forest.means.size]
+        self._publish(runtime, first)
+        self.split_rule_ = self.best_params_["split_rule"] = first.report.split_rule
+        self.blend_ = self.best_params_["blend"] = round(1 - first.share, 12)
+        self.additive_ = self.best_params_["additive"] = first.report.additive_share
+        self.n_stages_ = self.best_params_["n_stages"] = len(stages)
+
+        model, (local,) = FittedModel(data.bin_mapper, forests, []), first.models
+        if len(forests) > 1 or first.additive:
             model.whole_y = y[:, 0]
-            if forests[0].models[0].bounds:
-                model.bounds = prediction_bounds(model.whole_y, forests[0].models[0].support)
-        model.local_slopes = not (
-            isinstance(self.ridge, str) or self.additive_ or self.n_stages_ > 1
-        )
+            model.bounds = local.bounds and prediction_bounds(model.whole_y, local.support)
+        one_fit = len(stages) == 1 and not first.additive
+        model.local_slopes = one_fit and not isinstance(self.ridge, str)
         return model
 
     def _additive_shares(self) -> tuple[float, ...]:

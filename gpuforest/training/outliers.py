@@ -7,7 +7,7 @@ from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.equation import Equation
-from gpuforest.training.settings import LocalSettings, Settings, splittable
+from gpuforest.training.settings import LocalSettings, Settings
 from gpuforest.training.smoothing import fit_additive, out_of_fold
 from gpuforest.training.train import train
 
@@ -62,8 +62,7 @@ def tame_outcomes(
         if fits is not None:
             wild &= _unexplained(signal[rows], fits[rows, 0], median)
         # Trees may part the few rows of a rare cause before they reach it. A sum of terms does not.
-        allowed = splittable(data.bin_mapper.schema, settings.split_features)
-        if wild.any() and (smoothed := fit_additive(runtime, data, model, allowed, settings.seed)):
+        if wild.any() and (smoothed := fit_additive(runtime, data, model, settings)):
             trend = out_of_fold(runtime, data, model, smoothed[0])[rows, 0]
             wild &= _unexplained(signal[rows], median + trend, median)
     if not wild.any():

@@ -17,6 +17,7 @@ from gpuforest.local.additive import Additive, Terms
 from gpuforest.local.model import LocalModel
 from gpuforest.training.bases import ALL_LEVELS, Basis, broken_line, knot_count, level_effects
 from gpuforest.training.evidence import NEGLIGIBLE, Normal
+from gpuforest.training.settings import Settings, splittable
 
 _FOLDS = 10
 # The sample has about so many rows times terms squared, and rows within these bounds.
@@ -30,21 +31,20 @@ _BLAS_THREADS = threading.Lock()  # their number belongs to the whole process
 
 
 def fit_additive(
-    runtime: Runtime, data: Dataset, model: LocalModel, splittable: np.ndarray, seed: int
+    runtime: Runtime, data: Dataset, model: LocalModel, settings: Settings
 ) -> tuple[Additive, np.ndarray] | None:
     """The fit to `model`'s y, and the variance of each column's term. None if there is no fit.
 
-    Only the `splittable` (p,) columns may bend, or be taken as categories.
+    Only columns that may be split can bend, or be taken as categories.
     """
-    backend, to_host = runtime.backend, runtime.backend.to_host
-    categories = [each for each in data.bin_mapper.schema.unordered if splittable[each]][
-        :ALL_LEVELS
-    ]
+    backend, to_host, schema = runtime.backend, runtime.backend.to_host, data.bin_mapper.schema
+    seed, allowed = [settings.seed, Stream.ADDITIVE], splittable(schema, settings.split_features)
+    categories = [column for column in schema.unordered if allowed[column]][:ALL_LEVELS]
     columns = [*to_host(model.features.columns), *categories]
     if not columns or data.n_clusters < 2 * _FOLDS:
         return None
     most = int(np.clip(_PRODUCTS / len(columns) ** 2, *_SAMPLE_ROWS))
-    rows = some_rows(runtime, data.clusters, len(data.X_binned), most, [seed, Stream.ADDITIVE])
+    rows = some_rows(runtime, data.clusters, len(data.X_binned), most, seed)
     weights = to_host(data.weights[rows]) if data.weights.size else np.ones(len(rows))
     y = to_host(model.data.y[rows]) - model.y_origin
     y -= np.average(y, weights=weights)
@@ -53,8 +53,8 @@ def fit_additive(
     # Weights sum to the number of independent rows that the sample is worth.
     weights = weights * (weights.sum() / (weights @ weights) * min(1, data.n_clusters / len(rows)))
 
-    terms, bases = _choose_terms(runtime, data, model, categories, splittable, rows)
-    folds = 1 + data.folds(runtime, _FOLDS, [seed, Stream.ADDITIVE])
+    terms, bases = _choose_terms(runtime, data, model, categories, allowed, rows)
+    folds = 1 + data.folds(runtime, _FOLDS, seed)
     offsets, sample_folds = to_host(terms.offsets), folds[to_host(rows)]
 
     def design(fold: int) -> scipy.sparse.csr_array:
@@ -78,7 +78,7 @@ def fit_additive(
     heights -= np.add.reduceat(heights * masses, starts, axis=1).repeat(np.diff(offsets), axis=1)
     heights[:, starts] *= masses[starts] > 0
     heights *= scale
-    variances = np.zeros(len(splittable))
+    variances = np.zeros(len(allowed))
     variances[columns] = np.add.reduceat(heights[0] ** 2 * masses, starts)
     heights = np.pad(heights, [(0, 0), (0, 1)])
     return Additive(terms, backend.asarray(heights), backend.asarray(folds)), variances
@@ -108,14 +108,14 @@ def _choose_terms(
     data: Dataset,
     model: LocalModel,
     categories: list[int],
-    splittable: np.ndarray,
+    allowed: np.ndarray,
     rows: Array,
 ) -> tuple[Terms, list[Basis]]:
     backend, X_binned = runtime.backend, data.X_binned[rows]
     features = backend.to_host(model.features.columns)
     values, gaps = map(backend.to_host, (model.data.linear[rows], model.features.gaps(X_binned)))
     lines = [
-        broken_line(own[~missing], knot_count(len(rows), len(features)), splittable[column])
+        broken_line(own[~missing], knot_count(len(rows), len(features)), allowed[column])
         for column, own, missing in zip(features, values.T, gaps.T, strict=True)
     ]
     sizes = [1 + data.bin_mapper.schema.unordered[column] for column in categories]

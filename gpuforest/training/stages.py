@@ -123,7 +123,6 @@ def _rehearse(
     rehearsals = [_errors(runtime, data, settings, first, *split) for split in splits]
     held, clusters = np.concatenate([held for _, held in splits]), to_host(data.clusters)
     weights = to_host(data.weights)[held] if data.weights.size else np.ones(len(held))
-
     owners = np.unique(clusters[held] if clusters.size else held, return_inverse=True)[1]
 
     def next_errors() -> np.ndarray:

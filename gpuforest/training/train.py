@@ -87,10 +87,7 @@ def _train_local_forest(
     )
     model = _local_model(runtime, data, equation, local, columns, rows)
     base = Tuner(runtime, model, rows, local.penalty, local.ridge)
-    smoothed = None
-    if any(local.additive_shares):
-        allowed = splittable(data.bin_mapper.schema, settings.split_features)
-        smoothed = fit_additive(runtime, data, model, allowed, settings.seed)
+    smoothed = fit_additive(runtime, data, model, settings) if any(local.additive_shares) else None
     additive, variances = smoothed or (None, 0.0)
     trend = out_of_fold(runtime, data, model, additive) if additive else 0.0
     specs = _by_rule(runtime, plain, model, local)
