@@ -33,6 +33,9 @@ _SPARED = 12
 _WIDENED = 0.7
 # A later rule wins unless it is worse by this share of the error, plus a standard error.
 _TIE = 0.005
+# Where leaves this large are best, errors are nearly all noise, and so is a small lead of one pilot
+# over another. An additive model must then win by so many standard errors.
+_NOISY_LEAF, _NOISY_MARGIN = 45, 2
 # Without its main effects an interaction is hard to find, and its bias then escapes the intervals.
 # So an honest forest takes the additive model only for this gain, plus so many standard errors.
 _HONEST_MARGIN = 0.02, 1
@@ -84,7 +87,11 @@ def choose_trees(
         flight = fly(candidate(rule, shares[0]), max(first_size, best.size))
         if not tuner.worse(flight.errors, best.errors, _TIE, 1):
             best = flight
-    margin = _HONEST_MARGIN if settings.honesty_fraction else (0, 0)
+    margin = (
+        _HONEST_MARGIN
+        if settings.honesty_fraction
+        else (0, _NOISY_MARGIN * (best.size >= _NOISY_LEAF))
+    )
     for share in shares[1:]:  # each leaves less signal than the last, for larger leaves
         rule = rules[0] if share == 1 else best.candidate.rule
         flight = fly(candidate(rule, share), max(first_size, flight.size))
@@ -136,10 +143,16 @@ class _Pilot:
         penalties = with_ridges(
             tuner, penalty_shape(tuner, measure_slopes(tuner, fits, _SHAPE_ROWS)), _RIDGES
         )
-        errors = tuner.errors(fits, penalties)
+        residuals = tuner.residuals(fits, penalties)
+        errors, half = residuals**2, replace(fits, n_trees=fits.n_trees // 2)
         best = tuner.best(errors)
-        if self.extrapolation:
-            halved = tuner.errors(replace(fits, n_trees=fits.n_trees // 2), penalties)
+        if self.extrapolation and size >= _NOISY_LEAF:
+            # Fits are nearly linear in such trees. The fall is then the square of how far the fit
+            # moves, which is free of y's noise.
+            fall = (tuner.residuals(half, [penalties[best]])[0] - residuals[best]) ** 2
+            errors = errors - self.extrapolation * fall
+        elif self.extrapolation:
+            halved = tuner.errors(half, penalties)
             errors = errors - self.extrapolation * (halved[tuner.best(halved)] - errors[best])
         tuner.record("pilot", self.rule, size, penalties, errors)
         self.tried[size] = errors[best]

@@ -34,13 +34,15 @@ class Tuner:
 
     def errors(self, fits: OutOfBagFits, penalties: list[Penalty]) -> np.ndarray:
         """Squared errors (penalties, tuning rows); NaN for a row that is never out of bag."""
+        return self.residuals(fits, penalties) ** 2
 
+    def residuals(self, fits: OutOfBagFits, penalties: list[Penalty]) -> np.ndarray:
         def read(batch: LocalFits) -> Array:
             estimates = [self.model.estimates(batch, penalty) for penalty in penalties]
             return self.runtime.xp.stack(estimates, axis=1)
 
         y, exposures = self._outcomes
-        return ((y[:, None] - (fits.read(read) * exposures[:, None, :]).sum(axis=2)) ** 2).T
+        return (y[:, None] - (fits.read(read) * exposures[:, None, :]).sum(axis=2)).T
 
     @cached_property
     def _outcomes(self) -> tuple[np.ndarray, np.ndarray]:
