@@ -9,6 +9,7 @@ The local stages fit the tame part, the random forest the bracket, and their est
 of y's mean is lost. On most large tables the bracket is 0, and there is no random forest.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -32,6 +33,7 @@ _COMPARED_ROWS = 2**13
 # The blend is its estimate plus a margin of standard errors, which falls from the most, where the
 # forests differ on a dozen rows, to the least, where they differ on many more than so many.
 _MOST_MARGIN, _LEAST_MARGIN, _MANY_ROWS = 3.5, -0.5, 50
+_TAIL_ROWS, _UNSEEN = 5, 0.2  # so many wild rows are a tail; so much of the error does not show
 _LEAST_BLEND = 0.15  # less gains too little for a second forest's time and memory
 
 
@@ -48,9 +50,9 @@ def train_forests(
     y, robust = equation.outcomes, settings.local.robust
 
     def plain(
-        targets: Array, n_trees: int = _PLAIN_TREES, guides: Array | None = None
+        targets: Array, n_trees: int = _PLAIN_TREES, guides: Array | None = None, leaf: int = 1
     ) -> FittedForest:
-        own = Settings(n_trees, settings.seed, 1.0, bootstrap=True, leaf_sizes=(1,), local=None)
+        own = Settings(n_trees, settings.seed, 1.0, bootstrap=True, leaf_sizes=(leaf,), local=None)
         return train(
             runtime,
             data,
@@ -77,16 +79,33 @@ def train_forests(
     stages = add_stages(runtime, data, replace(equation, outcomes=tame), settings, local, n_stages)
     for stage in stages:
         stage.share = 1 - blend
+    tail = []
     if tame is not y:
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
-        # A blend's trees are those of y itself: with the tame part scaled down, they would cut
-        # around a wild row at random, and miss the rare cause that it may have.
-        return [*stages, plain(blend * tame + wild, guides=y if blend else None)]
+        leaf = _tail_leaf(runtime, data, wild, local) if equation.treatments is None else 1
+        if leaf == 1:
+            # A blend's trees are those of y itself: with the tame part scaled down, they would cut
+            # around a wild row at random, and miss the rare cause that it may have.
+            return [*stages, plain(blend * tame + wild, guides=y if blend else None)]
+        tail = [plain(wild, leaf=leaf)]
     if not blend:
-        return stages
-    beside = trial if trial and trial.forest.n_trees == _PLAIN_TREES else plain(y)
+        return [*stages, *tail]
+    reusable = trial and tame is y and trial.forest.n_trees == _PLAIN_TREES
+    beside = trial if trial and reusable else plain(tame)
     beside.share = blend
-    return [*stages, beside]
+    return [*stages, beside, *tail]
+
+
+def _tail_leaf(runtime: Runtime, data: Dataset, wild: Array, local: FittedForest) -> int:
+    """The leaf size for wild values. Several that nothing predicts are the noise's heavy tail.
+
+    Those are spread so thinly that none shows in any prediction, if the rows suffice for that.
+    """
+    wild, errors = data.keep(runtime, wild), local.report.tuning["error"]
+    if int((wild != 0).sum()) < _TAIL_ROWS or not (errors.size and errors.min() > 0):
+        return 1
+    leaf = float(abs(wild).max()) / (_UNSEEN * np.sqrt(errors.min()))
+    return math.ceil(leaf) if leaf <= data.n_kept / _TAIL_ROWS else 1
 
 
 def _as_effects(runtime: Runtime, equation: Equation) -> Array:

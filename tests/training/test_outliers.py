@@ -110,3 +110,11 @@ def test_importances_are_real_shares(rule):
     y, X[0, 2] = rng.normal(10 * X[:, 0] + 0.25 * np.log(X[:, 1])), -999
     importances = make("local", 60, split_rule=rule).fit(X, y).feature_importances_
     np.testing.assert_allclose(importances, [0.955, 0.045, 0], atol=0.04)
+
+
+def test_a_heavy_tail_is_spread_thinly_and_keeps_its_mean():
+    rng = np.random.default_rng(0)
+    X, queries = rng.random((2, 4000, 3))
+    y = rng.normal(X[:, 0]) + 50 * (np.arange(4000) < 10)
+    errors = make("local", 60, blend=0).fit(X, y).predict(queries) - queries[:, 0]
+    assert errors.mean() == pytest.approx(50 * 10 / 4000, abs=0.04) and errors.max() < 0.7
