@@ -94,7 +94,7 @@ class BaseForest(BaseEstimator):
             draft.device_ = backend.name
             draft._model = draft._train(runtime, table, seed, y, *arguments, **extras)
             for forest in draft._model.forests:
-                del forest.report
+                del forest.report  # published by now, and it may hold a fit for every row
             return runtime.finished(draft)
 
         draft = run_on(self.device, fit_draft)

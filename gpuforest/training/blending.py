@@ -6,7 +6,8 @@ handful of them show, and keeps a wild y to itself. y is therefore taken apart:
     y = (1 - blend) × tame  +  (blend × tame + wild)
 
 The local stages fit the tame part, the random forest the bracket, and their estimates add. No part
-of y's mean is lost. On most large tables the bracket is 0, and there is no random forest.
+of y's mean is lost. On most large tables the bracket is 0, and there is no random forest. Wild
+values that are only a heavy tail leave the bracket, for a random forest with large leaves.
 """
 
 import math
@@ -90,8 +91,7 @@ def train_forests(
         tail = [plain(wild, leaf=leaf)]
     if not blend:
         return [*stages, *tail]
-    reusable = trial and tame is y and trial.forest.n_trees == _PLAIN_TREES
-    beside = trial if trial and reusable else plain(tame)
+    beside = trial if trial and tame is y and trial.forest.n_trees == _PLAIN_TREES else plain(tame)
     beside.share = blend
     return [*stages, beside, *tail]
 

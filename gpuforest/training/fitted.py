@@ -18,7 +18,7 @@ from gpuforest.local.variance import jackknife, standard_errors
 
 @dataclass
 class Report:
-    """What training found and chose, on the host. Estimators publish it as their attributes."""
+    """What training found and chose. Estimators publish it as their attributes, and drop it."""
 
     importances: np.ndarray  # (p,), with a sum of 1 unless all are 0
     min_samples_leaf: int
@@ -26,7 +26,7 @@ class Report:
     additive_share: float = 0.0
     found_signal: bool = False  # as `Tuner.finds_signal`
     tuning: dict[str, np.ndarray] = field(default_factory=dict)
-    fits: Array | None = None  # on the device
+    fits: Array | None = None  # kept by `FittedForest.fits`; the one array that is on the device
 
 
 @dataclass
