@@ -42,7 +42,7 @@ DEVICE double summary_gradient(const LocalFit& fit, i64 query, int summary, cons
 #pragma unroll 1
     for (int j = 0; j < fit.width(); ++j) {
         at_mean = fma(__ldg(residual + j), fit.summary_mean(query, summary, j), at_mean);
-        scattered = fma(__ldg(residual + j), __ldg(fit.scatter_row(summary, i) + j), scattered);
+        scattered = fma(__ldg(residual + j), fit.scatter(summary, max(i, j), min(i, j)), scattered);
     }
     return __ldg(fit.summaries.masses + summary) * at_mean * fit.summary_mean(query, summary, i) +
            scattered;

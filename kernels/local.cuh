@@ -33,8 +33,10 @@ struct LocalFit {
                                     origin(query, j);
     }
 
-    DEVICE const double* scatter_row(int summary, int i) const {
-        return summaries.scatters + (i64(summary) * width() + i) * width();
+    // Cell (i, j) of a summary's S, for j <= i.
+    DEVICE double scatter(int summary, int i, int j) const {
+        i64 cells = width() * (width() - 1) / 2;
+        return j ? __ldg(summaries.scatters + summary * cells + i * (i - 1) / 2 + j - 1) : 0.0;
     }
 };
 

@@ -70,8 +70,7 @@ DEVICE void sum_block(const LocalFit& fit, const Real* linear, i64 query, int do
                 OuterSum::term() == 0 ? __ldg(fit.summaries.masses + summary) : 0.0,
                 [&](int a) { return fit.summary_mean(query, summary, rows.element(a)); },
                 [&](int b) { return fit.summary_mean(query, summary, columns.element(b)); });
-            for_cells(
-                [&](int i, int j, double& sum) { sum += __ldg(fit.scatter_row(summary, i) + j); });
+            for_cells([&](int i, int j, double& sum) { sum += fit.scatter(summary, i, j); });
         }
     }
     double* matrix = matrices + query * width * width;

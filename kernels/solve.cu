@@ -3,11 +3,13 @@
 
 // Copies matrices with the ridge on their diagonals. A thread owns one cell.
 extern "C" __global__ void add_ridges(const double* matrices, const double* ridges,
-                                      int ridges_width, i64 cells, double* systems) {
+                                      int ridges_width, i64 matrix_cells, i64 cells,
+                                      double* systems) {
     i64 cell = thread_in_grid(), row = cell / ridges_width;
     if (cell >= cells) return;
     bool diagonal = cell - row * ridges_width == row % ridges_width;
-    systems[cell] = diagonal ? matrices[cell] + ridges[row] : matrices[cell];
+    double entry = matrices[cell % matrix_cells];
+    systems[cell] = diagonal ? entry + ridges[row] : entry;
 }
 
 // `pointers` is (1 + sides, systems): each system's matrix, then each of its right-hand sides.

@@ -120,10 +120,15 @@ def two_stage_fits(shares, w, X, y, queries, T, Z, ridge):
 
 def quantiles(A, A_oob, residuals, w, levels, slack):
     """What to add to the prediction (m, levels), with `slack` added to each calibrated level."""
-    ranks = (A_oob * (residuals < residuals[:, None])).sum(axis=1)
-    levels = np.quantile(ranks[w > 0], levels, weights=w[w > 0], method="inverted_cdf")
-    levels = np.clip(levels + slack, 1e-12, 1)
-    return np.array([np.quantile(residuals, levels, weights=a, method="inverted_cdf") for a in A])
+    order = np.argsort(residuals)
+    ranks = (np.cumsum(w[order]) - w[order] / 2)[np.argsort(order)] / w.sum()
+    edges = np.sin(np.arange(49) * np.pi / 96) ** 2
+    below = ranks[:, None] <= edges
+    fell = [np.interp(rank, edges, a @ below) for rank, a in zip(ranks, A_oob, strict=True)]
+    levels = np.quantile(fell, levels, weights=w, method="inverted_cdf")
+    levels = np.clip(levels + slack, 1e-12, 1 - 1e-12)
+    among_all = [np.interp(levels, a @ below, edges) for a in A]
+    return np.quantile(residuals, among_all, weights=w, method="inverted_cdf")
 
 
 def gain(labels, w, left):

@@ -235,9 +235,9 @@ class Backend(Protocol):
         """
 
     def solve(self, matrices: Array, ridges: Array, sides: Array) -> Array:
-        """Solve ``(matrices[i] + diag(ridges[i])) x = sides[i, j]`` by Cholesky, in float64.
+        """Solve ``(matrices[i % m] + diag(ridges[i])) x = sides[i, j]`` by Cholesky, in float64.
 
-        Shapes are (m, q, q), (m, q) and (m, r, q), with q and m at least 1; the result is shaped
-        like `sides`. Matrices are symmetric up to rounding, and not scaled. Inputs are left as they
-        are. Raises `numpy.linalg.LinAlgError` if any system is not positive definite.
+        Shapes are (m, q, q), (k m, q) and (k m, r, q), with q and m at least 1; the result is
+        shaped like `sides`. Matrices are symmetric up to rounding, and not scaled. Inputs are left
+        as they are. Raises `numpy.linalg.LinAlgError` if any system is not positive definite.
         """

@@ -178,13 +178,14 @@ class Summaries(NamedTuple):
     """Moments of large leaves, which stand in for their members in a local fit.
 
     For such a leaf, the mean over its members of ``weight * v v'`` (see `LocalData`) is
-    ``masses[s] * u u' + scatters[s]``, for ``s = index[leaf]`` and ``u = (1, means[s] - origin)``.
+    ``masses[s] * u u' + S``, for ``s = index[leaf]`` and ``u = (1, means[s] - origin)``. S has a
+    first row and column of 0, and the lower triangle of the rest is ``scatters[s]``, row by row.
     """
 
     index: Array  # (leaves,) int32, -1 for a leaf that is read row by row; optional
     masses: Array  # (summaries,) float64
     means: Array  # (summaries, q + 1) float64
-    scatters: Array  # (summaries, q + 2, q + 2) float64, with a first row and column of 0
+    scatters: Array  # (summaries, (q + 1)(q + 2) / 2) float64
 
 
 class LocalData(NamedTuple):

@@ -29,6 +29,12 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def even_spans(count: int, most: int, threads: int) -> list[slice]:
+    """Of at most `most` items, as equal as can be, and as many for each thread."""
+    batches = min(count, threads * -(-count // (most * threads)))
+    return [slice(count * at // batches, count * (at + 1) // batches) for at in range(batches)]
+
+
 def refuse_beyond(available: int, needed: float, what: str, cure: str) -> None:
     if needed > available:
         raise MemoryError(
@@ -88,8 +94,7 @@ class Runtime:
         size = min(size, max(1, int(self.backend.batch_bytes // row_bytes)))
         if count <= size and (threads == 1 or count == 1):
             return iter([work(slice(0, count))])
-        batches = threads * -(-count // (size * threads))
-        return self.map(work, spans(count, -(-count // batches)), label, threads)
+        return self.map(work, even_spans(count, size, threads), label, threads)
 
     def map(
         self,

@@ -1,7 +1,6 @@
 """A category's levels: finding them in `fit`, and matching later values to them."""
 
 import re
-from collections import Counter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,10 +26,11 @@ def _level(value: Any) -> Level:
     return float(value) if isinstance(value, NUMBER_TYPES) else str(value)
 
 
-def _counts(column: Column, kept: np.ndarray | None) -> Counter[Any]:
-    values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.values
-    counts = Counter(values if kept is None else map(values.__getitem__, kept))
-    return Counter({v: count for v, count in counts.items() if v is not None and v == v})
+def _counts(column: Column, kept: np.ndarray | None) -> dict[Any, int]:
+    """How many of the `kept` rows have each value that any has."""
+    places, _, distinct, _ = column.coded()
+    counts = np.bincount((places if kept is None else places[kept]).astype(np.intp) + 1)[1:]
+    return {distinct[place]: int(counts[place]) for place in np.flatnonzero(counts)}
 
 
 def _looks_numeric(text: str) -> bool:
@@ -69,21 +69,22 @@ def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Lev
     return levels
 
 
-def level_numbers(column: Column, levels: list[Level], label: str, strict: bool) -> np.ndarray:
-    """Each value's place in `levels`. A new level is missing, unless `strict` finds it misspelt."""
-    values = column.values.tolist() if isinstance(column.values, np.ndarray) else column.values
-    seen = {value: _level(value) for value in set(values) if value is not None and value == value}
-    texts = [{isinstance(level, str) for level in side} for side in (levels, seen.values())]
-    if all(texts) and not texts[0] & texts[1]:
-        raise ValueError(
-            f"Column {label} had levels such as {levels[0]!r} in fit, and now has "
-            f"{next(iter(seen.values()))!r}."
-        )
-    numbers_by_level = {level: number for number, level in enumerate(levels)}
-    if strict and (new := [level for level in seen.values() if level not in numbers_by_level]):
-        _refuse_misspelt(new, levels, label)
-    by_value = {value: numbers_by_level.get(level) for value, level in seen.items()}
-    return np.array(list(map(by_value.get, values)), dtype=np.float64)
+def level_numbers(column: Column, levels: dict[Level, int], label: str, strict: bool) -> np.ndarray:
+    """Each row's number in `levels`. A new level is missing, unless `strict` finds it misspelt."""
+    places, _, distinct, _ = column = column.coded()
+    numbers = [levels.get(_level(value), np.nan) for value in distinct]
+    numbers = np.array([*numbers, np.nan], np.float32)
+    if np.isnan(numbers[:-1]).any():
+        seen = list(map(_level, _counts(column, None)))
+        texts = [{isinstance(level, str) for level in side} for side in (levels, seen)]
+        if all(texts) and not texts[0] & texts[1]:
+            raise ValueError(
+                f"Column {label} had levels such as {next(iter(levels))!r} in fit, and now has "
+                f"{seen[0]!r}."
+            )
+        if strict and (new := [level for level in seen if level not in levels]):
+            _refuse_misspelt(new, list(levels), label)
+    return numbers[places]
 
 
 def _refuse_misspelt(new: list[Level], levels: list[Level], label: str) -> None:

@@ -3,6 +3,8 @@
 import datetime
 import decimal
 import numbers
+from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -16,42 +18,98 @@ TEXT, CATEGORIES, ORDERED = "text", "categories", "ordered categories"
 
 
 class Column(NamedTuple):
-    # float64, or Python values that can only be levels, with None for a gap
-    values: np.ndarray | list[Any]
+    """Numbers, with NaN for a gap. Or, if it has `distinct` values, places in those, with -1 for a
+    gap: only the distinct values ever become Python objects.
+    """
+
+    values: np.ndarray
     kind: str
+    distinct: list[Any] | None = None
     order: tuple[Any, ...] = ()  # of ORDERED categories
 
     @property
     def is_empty(self) -> bool:
-        return all(value is None or value != value for value in self.values)
+        return bool((np.isnan(self.values) if self.distinct is None else self.values < 0).all())
+
+    def coded(self) -> "Column":
+        """With `distinct` values."""
+        if self.distinct is not None:
+            return self
+        distinct, places = np.unique(self.values, return_inverse=True)
+        gaps = distinct != distinct  # which sort last
+        return Column(np.where(gaps[places], -1, places), self.kind, distinct[~gaps].tolist())
 
 
-def read_series(series: Any, label: str, categorical: bool) -> Column:
-    """`series` is a narwhals series."""
+def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -> Iterator[Column]:
+    """`frame` is a narwhals frame."""
+    if not frame.implementation.is_pandas_like():
+        for place, series in enumerate(frame.iter_columns()):
+            yield _read_series(series, label(place), place in categorical)
+        return
+    # pandas' own arrays and codes are read as they are.
+    for place, (_, series) in enumerate(frame.to_native().items()):
+        dtype, declared = series.dtype, place in categorical
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            yield read_array(series.values, label(place), declared)
+        elif dtype.name == "category":
+            yield _read_categorical(series.array)
+        else:
+            yield _read_series(nw.from_native(series, series_only=True), label(place), declared)
+
+
+def _read_categorical(array: Any) -> Column:
+    distinct = array.categories.tolist()
+    if array.ordered:
+        return Column(array.codes, ORDERED, distinct, tuple(distinct))
+    return Column(array.codes, CATEGORIES, distinct)
+
+
+def _read_series(series: Any, label: str, categorical: bool) -> Column:
     dtype = series.dtype
     if (dtype.is_numeric() or dtype == nw.Boolean) and not categorical:
-        return Column(series.cast(nw.Float64).to_numpy(), NUMBERS)
+        exact = series if dtype == nw.Float32 else series.cast(nw.Float64)
+        return Column(exact.to_numpy(), NUMBERS)
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         if getattr(dtype, "time_zone", None):
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return read_times(series.to_numpy())
-    values, missing = series.to_list(), series.is_null().to_numpy()
-    for row in np.flatnonzero(missing):
-        values[row] = None
+    places, distinct = _factorize(series, label)
     if dtype == nw.Enum:
-        return Column(values, ORDERED, tuple(dtype.categories))
+        return Column(places, ORDERED, distinct, tuple(dtype.categories))
     # A column with no values is a category with no levels, so whatever comes later is missing too.
-    if dtype == nw.Categorical or missing.all():
-        return Column(values, CATEGORIES)
-    return interpret(values, label, categorical)
+    if dtype == nw.Categorical or not distinct:
+        return Column(places, CATEGORIES, distinct)
+    return interpret(places, distinct, label, categorical)
+
+
+def _factorize(series: Any, label: str) -> tuple[np.ndarray, list[Any]]:
+    dtype = series.dtype
+    if dtype == nw.Object or dtype.is_nested():
+        return _factorize_objects(series.to_list(), label)
+    if series.implementation.is_pandas_like():
+        places, distinct = series.to_native().factorize()
+        return places, distinct.tolist()
+    series = series.cast(nw.String) if dtype in (nw.Categorical, nw.Enum) else series
+    if not (distinct := series.drop_nulls().unique(maintain_order=True).to_list()):
+        return np.full(len(series), -1), []
+    places = series.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32)
+    return places.fill_null(-1).to_numpy(), distinct
+
+
+def _factorize_objects(values: list[Any], label: str) -> tuple[np.ndarray, list[Any]]:
+    try:
+        numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    except TypeError:
+        raise _mixed(values, label) from None
+    return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values)), list(numbers)
 
 
 def read_array(array: np.ndarray, label: str, categorical: bool) -> Column:
-    if array.dtype.kind in "biuf" and not categorical:
-        return Column(array.astype(np.float64), NUMBERS)
+    if array.dtype.kind in "biuf":
+        return Column(array, NUMBERS).coded() if categorical else Column(array, NUMBERS)
     if array.dtype.kind in "mM":
         return read_times(array)
-    return interpret(array.tolist(), label, categorical)
+    return interpret(*_factorize_objects(array.tolist(), label), label, categorical)
 
 
 def read_times(times: np.ndarray) -> Column:
@@ -66,29 +124,40 @@ def as_times(seconds: np.ndarray, kind: str) -> np.ndarray:
     return (seconds * 1e6).round().astype("m8[us]" if kind == DURATIONS else "M8[us]")
 
 
-def interpret(values: list[Any], label: str, categorical: bool = False) -> Column:
+def interpret(places: np.ndarray, distinct: list[Any], label: str, categorical: bool) -> Column:
     """Python objects as numbers, times or text, whichever they all are."""
-    types = set(map(type, values)) - {type(None)}
-    if types != {str}:
-        values = [None if _is_missing(value) else value for value in values]
-        types = set(map(type, values)) - {type(None)}
-    if all(issubclass(each, NUMBER_TYPES) for each in types):
+    if set(map(type, distinct)) != {str}:
+        known = np.array([*(not _is_missing(value) for value in distinct), False])
+        places = np.where(known, np.cumsum(known) - 1, -1)[places]
+        distinct = list(compress(distinct, known))
+
+    def all_are(kind: Any) -> bool:
+        return all(issubclass(each, kind) for each in set(map(type, distinct)))
+
+    def cells(dtype: Any) -> np.ndarray:
+        return np.array([*distinct, None], dtype)[places]
+
+    if all_are(NUMBER_TYPES):
         # Levels stay as they are, because float64 would merge long identifiers.
-        return Column(values if categorical else np.array(values, dtype=np.float64), NUMBERS)
-    if all(issubclass(each, str) for each in types):
-        return Column(values, TEXT)
-    if all(issubclass(each, datetime.date) for each in types):
-        return read_times(np.array(values, dtype="M8[us]"))
-    if all(issubclass(each, datetime.timedelta) for each in types):
-        return read_times(np.array(values, dtype="m8[us]"))
-    found = ", ".join(sorted(each.__name__ for each in types))
-    raise TypeError(
+        return Column(places, NUMBERS, distinct) if categorical else Column(cells(float), NUMBERS)
+    if all_are(str):
+        return Column(places, TEXT, distinct)
+    if all_are(datetime.date):
+        return read_times(cells("M8[us]"))
+    if all_are(datetime.timedelta):
+        return read_times(cells("m8[us]"))
+    raise _mixed(distinct, label)
+
+
+def _mixed(values: list[Any], label: str) -> TypeError:
+    found = ", ".join(sorted({type(each).__name__ for each in values if not _is_missing(each)}))
+    return TypeError(
         f"Column {label} of X holds {found}. Each argument must be a string throughout a column, "
         "or a number, or a time."
     )
 
 
 def _is_missing(value: Any) -> bool:
-    return type(value).__name__ in ("NAType", "NaTType") or (
+    return type(value).__name__ in ("NoneType", "NAType", "NaTType") or (
         isinstance(value, float | np.floating) and value != value
     )

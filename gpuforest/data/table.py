@@ -3,7 +3,7 @@ number. A plain numeric array passes through without a copy.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,8 +24,10 @@ from gpuforest.data.columns import (
     Column,
     interpret,
     read_array,
-    read_series,
+    read_frame,
 )
+
+_FEW_ROWS = 16
 
 
 @dataclass
@@ -46,8 +48,21 @@ class Schema:
         }
 
     @cached_property
+    def level_numbers(self) -> dict[int, dict[Level, int]]:
+        """For each categorical column, its levels' places."""
+        return {
+            column: {level: number for number, level in enumerate(levels)}
+            for column, levels in enumerate(self.levels)
+            if levels is not None
+        }
+
+    @cached_property
     def is_numeric(self) -> bool:
         return all(levels is None for levels in self.levels) and set(self.kinds or ()) <= {NUMBERS}
+
+    @cached_property
+    def has_times(self) -> bool:
+        return not {DATES, DURATIONS}.isdisjoint(self.kinds or ())
 
     def label(self, column: int) -> str:
         return repr(self.names[column]) if self.names else str(column)
@@ -156,18 +171,20 @@ def read_training(
         label = schema.label(place)
         if by_dtype and column.kind == TEXT:
             refuse_numbers_as_text(column, kept, label)
-        if place in declared or (by_dtype and isinstance(column.values, list)):
+        if place in declared or (by_dtype and column.distinct is not None):
             schema.levels[place] = find_levels(column, kept, label)
         else:
             column = _not_categorical(column, label)
         kinds[place] = column.kind
         return column
 
-    columns = map(learn, range(width), _columns(table, schema, declared, backend))
-    return schema, _assemble(columns, table.shape, schema, strict=False)
+    columns = list(map(learn, range(width), _columns(table, schema, declared, backend)))
+    return schema, _assemble(columns, schema, strict=False)
 
 
 def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
+    if (few := _few_rows(table, schema)) is not None:
+        return few
     if schema.is_numeric and (plain := _as_numbers(table)) is not None:
         return plain
 
@@ -184,14 +201,40 @@ def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
             )
         return column
 
-    categorical = {place for place, levels in enumerate(schema.levels) if levels is not None}
-    columns = map(check, range(table.shape[1]), _columns(table, schema, categorical, backend))
+    columns = map(
+        check, range(table.shape[1]), _columns(table, schema, set(schema.level_numbers), backend)
+    )
     # A model from before kinds were recorded keeps its answers, for misspelt levels too.
-    return _assemble(columns, table.shape, schema, strict=schema.kinds is not None)
+    return _assemble(columns, schema, strict=schema.kinds is not None)
+
+
+def _few_rows(table: Any, schema: Schema) -> np.ndarray | None:
+    """A tiny frame, cell by cell, if it holds only numbers and known levels where fit had those.
+
+    Taking its columns one by one would cost several times what the prediction does.
+    """
+    if not isinstance(table, nw.DataFrame) or len(table) > _FEW_ROWS or schema.has_times:
+        return None
+    pandas, levels = table.implementation.is_pandas_like(), schema.level_numbers
+    rows = table.to_native().to_numpy(object).tolist() if pandas else map(list, table.rows())
+    numbers = []
+    for row in rows:
+        for place, cell in enumerate(row):
+            if type(cell) not in (float, int, bool, str, type(None)):
+                return None
+            if place in levels and cell is not None and cell == cell:
+                if (number := levels[place].get(cell)) is None:
+                    return None
+                row[place] = number
+            elif type(cell) is str:
+                return None
+        numbers.append(row)
+    return np.array(numbers, np.float64)
 
 
 def _not_categorical(column: Column, label: str) -> Column:
-    column = interpret(column.values, label) if isinstance(column.values, list) else column
+    if column.distinct is not None:
+        column = interpret(column.values, column.distinct, label, categorical=False)
     if column.kind == TEXT:
         raise ValueError(
             f"Column {label} of X holds text, but is not among the categorical_features of the fit."
@@ -213,20 +256,20 @@ def _columns(
     table: Any, schema: Schema, categorical: set[int], backend: Backend
 ) -> Iterator[Column]:
     if isinstance(table, nw.DataFrame):
-        for place, series in enumerate(table.iter_columns()):
-            yield read_series(series, schema.label(place), place in categorical)
+        yield from read_frame(table, schema.label, categorical)
     else:
         for place, array in enumerate((backend.to_host(table) if on_device(table) else table).T):
             yield read_array(array, schema.label(place), place in categorical)
 
 
-def _assemble(
-    columns: Iterator[Column], shape: tuple[int, int], schema: Schema, strict: bool
-) -> np.ndarray:
-    matrix = np.empty(shape, order="F")
-    for place, column in enumerate(columns):
-        if (levels := schema.levels[place]) is None:
-            matrix[:, place] = column.values
-        else:
-            matrix[:, place] = level_numbers(column, levels, schema.label(place), strict)
-    return matrix
+def _assemble(columns: Iterable[Column], schema: Schema, strict: bool) -> np.ndarray:
+    """In float32 if that is exact, and with each column contiguous, as frames have them."""
+    levels = schema.level_numbers
+    parts = [
+        level_numbers(column, levels[place], schema.label(place), strict)
+        if place in levels
+        else column.values
+        for place, column in enumerate(columns)
+    ]
+    exact = all(np.can_cast(dtype, np.float32) for dtype in {part.dtype for part in parts})
+    return np.array(parts, np.float32 if exact else np.float64).T

@@ -25,10 +25,11 @@ from gpuforest.forest.neighbours import weight_matrix
 from gpuforest.saving.archive import write_archive
 from gpuforest.saving.format import Saved, pack
 from gpuforest.training.fitted import FittedModel
+from gpuforest.training.settings import MOST_TREES
 
 
 class BaseForest(BaseEstimator):
-    n_estimators: int
+    n_estimators: int | str
     device: str
     n_jobs: int | None
     random_state: Any
@@ -48,6 +49,10 @@ class BaseForest(BaseEstimator):
         for name, value in arguments.items():
             if value is not self:
                 setattr(self, name, value)
+
+    @property
+    def _most_trees(self) -> int:
+        return MOST_TREES if isinstance(self.n_estimators, str) else int(self.n_estimators)
 
     def fit(
         self,
@@ -89,8 +94,8 @@ class BaseForest(BaseEstimator):
             check_limits(*table.shape)
             named = table.to_native() if column_names(table) else table
             validate_data(draft, named, y, skip_check_array=True)
-            least = self.n_estimators * (24 + 8 * table.shape[1])  # each tree's keys and gains
-            refuse_beyond(backend.free_bytes(), least, f"{self.n_estimators} trees", SMALLER_FOREST)
+            least = self._most_trees * (24 + 8 * table.shape[1])  # each tree's keys and gains
+            refuse_beyond(backend.free_bytes(), least, f"{self._most_trees} trees", SMALLER_FOREST)
             draft.device_ = backend.name
             draft._model = draft._train(runtime, table, seed, y, *arguments, **extras)
             for forest in draft._model.forests:

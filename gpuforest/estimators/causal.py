@@ -69,7 +69,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
 
     def __init__(
         self,
-        n_estimators: int = 500,
+        n_estimators: int | str = "auto",
         *,
         max_features: float | str | None = 1.0,
         max_depth: int | None = None,
@@ -125,7 +125,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
     ) -> FittedModel:
         to_host, xp = runtime.backend.to_host, runtime.xp
         study = self._read(
-            runtime, table, self.n_estimators, seed, y, sample_weight, groups, **given
+            runtime, table, self._most_trees, seed, y, sample_weight, groups, **given
         )
         data, y, t = study.data, study.y - study.outcome_mean, study.t - study.propensity
         variances = self._treatment_variances(runtime, study, seed)
@@ -202,7 +202,7 @@ class LocalLinearCausalForest(BaseLocalForest, StandardErrorsMixin):
             variances, most = (propensity - low) * (high - propensity), (high - low) ** 2 / 4
         else:
             squares = (t - propensity) ** 2
-            variances = expected(runtime, data, squares, self.n_estimators, seed + 3, linear=False)
+            variances = expected(runtime, data, squares, self._most_trees, seed + 3, linear=False)
             most = float(data.keep(runtime, squares).mean())
         if not most > 0:
             raise ValueError("The treatment never varies from its propensity.")

@@ -19,7 +19,7 @@ class BaseLocalForest(BaseForest):
     linear_features: Any
     split_features: Any
 
-    _tunable: ClassVar[tuple[str, ...]] = ("min_samples_leaf",)
+    _tunable: ClassVar[tuple[str, ...]] = ("n_estimators", "min_samples_leaf")
 
     @property
     def _bare(self) -> bool:
@@ -39,7 +39,7 @@ class BaseLocalForest(BaseForest):
         ridge = None if isinstance(self.ridge, str) else float(self.ridge)
         leaf = self.min_samples_leaf
         return Settings(
-            self.n_estimators,
+            self._most_trees,
             seed,
             max_samples=self.max_samples or 0.5,
             honesty_fraction=honesty_fraction,
@@ -50,6 +50,7 @@ class BaseLocalForest(BaseForest):
             local=LocalSettings(
                 ridge, self.penalty, self.linear_features, split_rules, additive_shares
             ),
+            thrifty=isinstance(self.n_estimators, str) and not honesty_fraction,
         )
 
     def _publish(self, runtime: Runtime, forest: FittedForest) -> None:
@@ -59,6 +60,7 @@ class BaseLocalForest(BaseForest):
         names = getattr(self, "feature_names_in_", None)
         self.ridge_, self.min_samples_leaf_ = model.penalty.ridge, report.min_samples_leaf
         self.linear_features_ = columns if names is None else [names[column] for column in columns]
+        self.n_estimators_ = forest.forest.n_trees
         self.best_params_ = {
             "min_samples_leaf": self.min_samples_leaf_,
             "ridge": self.ridge_,

@@ -31,7 +31,10 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     Parameters
     ----------
-    n_estimators, max_features, max_depth
+    n_estimators : "auto" or int
+        "auto" is 500 for an honest forest. Otherwise it falls from 500 to 32 as the table and its
+        leaves grow, since further trees then cost more and gain less.
+    max_features, max_depth
         As for `RandomForestRegressor`.
     max_samples : int or float
         Rows drawn for each tree, without replacement. At most half for an honest forest.
@@ -65,6 +68,8 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     Attributes
     ----------
+    n_estimators_ : int
+        The first stage's trees.
     ridge_, min_samples_leaf_, split_rule_, additive_, n_stages_, blend_, linear_features_
         What each parameter came to. Features are names if X had them, else positions.
     best_params_ : dict
@@ -86,7 +91,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
     def __init__(
         self,
-        n_estimators: int = 500,
+        n_estimators: int | str = "auto",
         *,
         max_features: float | str | None = 1.0,
         max_depth: int | None = None,

@@ -18,7 +18,8 @@ class QuantilesMixin(BaseForest):
         """Quantiles of a new y: the prediction plus those of similar rows' out-of-bag residuals.
 
         They stay within the observed y unless the prediction leaves it, and for counts or grades
-        they are counts or grades. The first call grows a small forest, which later calls reuse.
+        they are counts or grades. The first call grows a small forest, which later calls reuse
+        and which is saved with the model.
 
         Parameters
         ----------

@@ -59,7 +59,7 @@ class BaseRandomForest(BaseForest):
         if not (self.honest or self.bootstrap) and (self.max_samples is not None or self.oob_score):
             raise ValueError("max_samples and oob_score need bootstrap=True or honest=True.")
         settings = Settings(
-            self.n_estimators,
+            self._most_trees,
             seed,
             max_samples=self.max_samples or (0.5 if self.honest else 1.0),
             bootstrap=self.bootstrap,
@@ -110,7 +110,7 @@ class BaseRandomForest(BaseForest):
                 sampling = forest.sampling._replace(clusters=forest.sampling.clusters[:0])
                 forest = replace(forest, X_binned=forest.X_binned[:0], sampling=sampling)
                 fitted = FittedForest(forest, [], fitted.weights[:0], fitted.outputs, sizes)
-        return self._on_host(replace(self._model, forests=[fitted]))
+        return self._on_host(replace(self._model, forests=[fitted], spreads=[]))
 
     def save(self, path: str | os.PathLike[str], predict_only: bool = False) -> None:
         """Write the model to one file, which `gpuforest.load` opens.

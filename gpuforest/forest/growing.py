@@ -17,7 +17,7 @@ from gpuforest.backends.layout import (
     Training,
     Trees,
 )
-from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
+from gpuforest.backends.runtime import Runtime, even_spans, refuse_beyond
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest, join_leaves, leaves_bytes
 
@@ -101,8 +101,8 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
     tree_bytes += spec.categories.tree_bytes(training, ordering)
     budget = runtime.memory if spec.leaf_means else runtime.beside_cache(tree_bytes)
     threads, size = runtime.within_memory(tree_bytes, "Growing one tree", budget)
-    size = min(size, backend.growth_batch(training.X_binned), -(-len(keys) // threads))
-    return runtime.map(grow, spans(len(keys), size), "Growing trees", threads, stop)
+    batches = even_spans(len(keys), min(size, backend.growth_batch(training.X_binned)), threads)
+    return runtime.map(grow, batches, "Growing trees", threads, stop)
 
 
 def grow_forest(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> tuple[Forest, np.ndarray]:

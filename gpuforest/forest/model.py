@@ -17,6 +17,11 @@ class Batch(NamedTuple):
     values: Array | None  # their raw columns; None for training rows, which a model has already
     rows: Array  # the training rows that they are, if they are taken out of bag; optional
 
+    def take(self, places: Array) -> "Batch":
+        values = None if self.values is None else self.values[places]
+        rows = self.rows[places] if self.rows.size else self.rows
+        return Batch(self.X_binned[places], values, rows)
+
 
 class Queries(NamedTuple):
     """Queries that are binned a batch at a time, so that scratch does not grow with them."""

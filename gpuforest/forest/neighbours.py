@@ -62,7 +62,7 @@ def map_neighbourhoods(
     if (
         forest.leaves is not None
         and not min_leaf_size
-        and kept_bytes <= max(runtime.cache_memory, forest.leaves_bytes)
+        and (not member_bytes or kept_bytes <= runtime.cache_memory)
     ):
         yield from in_round(queries, None, forest.leaves)
         return

@@ -34,6 +34,9 @@ class Features:
         nothing, no_bins = xp.empty(0), xp.empty((2, 0), np.uint16)
         return cls(xp.empty(0, np.int64), nothing, nothing, nothing, no_bins, xp.empty((2, 0)))
 
+    def take(self, places: Array) -> "Features":
+        return Features(*(array.take(places, axis=-1) for array in vars(self).values()))
+
     def gaps(self, X_binned: Array) -> Array:
         return _outside(X_binned[:, self.columns], self.bins)
 

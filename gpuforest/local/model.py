@@ -1,7 +1,7 @@
 """An `Equation` solved around each query, and what is read from the solution."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpuforest.local.equation import Blocks, Equation
 from gpuforest.local.features import Features
 from gpuforest.local.instruments import TwoStageSystems
 from gpuforest.local.summaries import summarise, summary_size
-from gpuforest.local.systems import Penalty, Systems
+from gpuforest.local.systems import SWITCHED_OFF, Penalty, Systems
 from gpuforest.local.variance import standard_errors
 
 # A penalty, as a share of the second moment, that steadies a slope without shrinking it.
@@ -29,6 +29,9 @@ LEAST_SLOPE_KEPT = 0.6
 _LEAST_SQUARED_STEPS = 0.02
 # Where the neighbours all agree on a feature, distance is measured in this share of its spread.
 _AGREED_SPREAD = 0.01
+# A batch of so many queries is put in order, for the caches' sake. Out of bag, a query may lack a
+# leaf in the first tree, and is placed by one of the first few.
+_SORTED_QUERIES, _SORTING_TREES = 1024, 4
 
 
 class LocalFits(NamedTuple):
@@ -63,6 +66,7 @@ class LocalModel:
     support: tuple[float | None, float | None] = (None, None)
     # The summaries of the forest's own leaves, while it keeps those.
     summaries: Summaries | None = field(default=None, init=False)
+    _live: "LocalModel | None" = field(default=None, init=False, repr=False)
 
     @classmethod
     def unpenalised(
@@ -85,6 +89,29 @@ class LocalModel:
             features, blocks, data, origin, Penalty(0.0, runtime.xp.ones(blocks.regressors), True)
         )
 
+    def live(self, runtime: Runtime) -> "LocalModel":
+        """A model with the same estimates, without the features that the penalty switches off."""
+        if self._live is None:
+            self._live = runtime.finished(self._without_idle_features(runtime))
+        return self._live
+
+    def _without_idle_features(self, runtime: Runtime) -> "LocalModel":
+        backend, blocks, penalty = runtime.backend, self.blocks, self.penalty
+        shares = [each for each in (penalty.shares, penalty.fold_shares) if each is not None]
+        used = np.vstack([backend.to_host(each) for each in shares]).min(axis=0) < SWITCHED_OFF
+        kept = np.append(True, used).reshape(-1, 1 + blocks.features).any(axis=0)
+        if kept.all():
+            return replace(self)  # not itself, since a cycle would delay freeing its memory
+        columns = backend.asarray(np.flatnonzero(np.resize(kept, 1 + blocks.width)[1:]))
+        blocks = blocks._replace(features=int(kept.sum()) - 1)
+        return replace(
+            self,
+            features=self.features.take(columns[: blocks.features]),
+            blocks=blocks,
+            data=self.data._replace(linear=self.data.linear.take(columns, axis=1)),
+            penalty=penalty.of_regressors(columns[: blocks.regressors]),
+        )
+
     def map(
         self,
         runtime: Runtime,
@@ -94,36 +121,51 @@ class LocalModel:
         errors: int = 0,
         inverse: bool = False,
         min_leaf_size: int = 0,
+        penalties: int = 1,
     ) -> Iterator[Array]:
-        """Apply `read` to each batch. For each query it may ask for `errors` standard errors, and
-        for a whole `inverse`. Leaves are widened to `min_leaf_size`.
+        """Apply `read` to each batch. For each query it may ask for `errors` standard errors, a
+        whole `inverse`, and so many `penalties`. Leaves are widened to `min_leaf_size`.
         """
-
-        size = summary_size(self.data, widened=min_leaf_size > 0)
+        size = summary_size(self.data)
 
         def prepare(leaves: Leaves) -> Callable[[Batch, Neighbourhoods], Array]:
             summaries = self.summaries if leaves is forest.leaves else None
             summaries = summaries or summarise(runtime, leaves, self.data, size)
             if leaves is forest.leaves and self.summaries is None:
                 self.summaries = runtime.finished(summaries)
-            return lambda batch, neighbourhoods: read(
-                self.set_up(runtime, batch, neighbourhoods, summaries)
-            )
 
-        query_bytes = self.query_bytes(forest.n_trees, errors, inverse)
-        # A summary has a matrix and a vector, and a typical leaf is half again the least size.
+            def work(batch: Batch, neighbourhoods: Neighbourhoods) -> Array:
+                if len(neighbourhoods.found) < _SORTED_QUERIES:
+                    return read(self.set_up(runtime, batch, neighbourhoods, summaries))
+                # Queries that share a leaf in one tree are close, and share many in the others.
+                order = runtime.xp.argsort(neighbourhoods.found[:, :_SORTING_TREES].max(axis=1))
+                near = Neighbourhoods(neighbourhoods.found[order], leaves)
+                ordered = read(self.set_up(runtime, batch.take(order), near, summaries))
+                results = runtime.xp.empty_like(ordered)
+                results[order] = ordered
+                return results
+
+            return work
+
+        query_bytes = self.query_bytes(forest.n_trees, errors, inverse, penalties)
+        # A summary has a triangle and a vector, and a typical leaf is half again the least size.
         typical = max(1.5 * min_leaf_size, forest.visits / forest.n_trees)
         member_bytes = (
-            8 * (self.blocks.width + 3) ** 2 / max(size, typical) * min(1, typical / size)
+            4 * (self.blocks.width + 4) ** 2 / max(size, typical) * min(1, typical / size)
         )
+        if self.summaries and forest.leaves and not min_leaf_size:  # they have their room already
+            member_bytes = 0
         return map_neighbourhoods(
             runtime, forest, queries, prepare, query_bytes, min_leaf_size, member_bytes
         )
 
-    def query_bytes(self, trees: int = 0, errors: int = 0, inverse: bool = False) -> int:
+    def query_bytes(
+        self, trees: int = 0, errors: int = 0, inverse: bool = False, penalties: int = 1
+    ) -> int:
         """Scratch for a few matrices of float64, twenty vectors, and each tree's influences."""
         width, more = self.blocks.width + 2, inverse or self.blocks.instrumented
-        return (64 if more else 20) * width**2 + 160 * width + 28 * errors * trees
+        further = (penalties - 1) * (8 * width**2 + 64 * width)
+        return (64 if more else 20) * width**2 + 160 * width + 28 * errors * trees + further
 
     def set_up(
         self, runtime: Runtime, batch: Batch, neighbourhoods: Neighbourhoods, summaries: Summaries
@@ -195,7 +237,7 @@ class LocalModel:
 
     def _estimates(self, fits: LocalFits, constant: float, weights: Array, slopes: Array) -> Array:
         backend, xp, systems = fits.runtime.backend, fits.runtime.xp, fits.systems
-        estimates = backend.sum_rows(weights * slopes[:, None, :])
+        estimates = backend.sum_rows(weights * slopes[..., None, :])
         if self.blocks.treatments:
             return xp.where(systems.active[:, self.blocks.effects], estimates, np.nan)
         estimates = estimates + systems.mean_y[:, None] + self.y_origin

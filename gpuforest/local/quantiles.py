@@ -1,133 +1,27 @@
-"""Quantiles of y around a prediction, from the neighbours' out-of-bag residuals.
+"""Quantiles of y around a prediction, from a small forest on the out-of-bag residuals.
 
-A's columns are put in the order of the residuals, so a row's cumulative weight is its distribution
-function. Weights are summed as integers, which makes one running sum over a batch exact.
+A residual's *rank* is the share of all residuals' weight that lies below it. Ranks are cut into
+classes, and each leaf keeps its classes' shares. A query's distribution then costs the same
+whatever the leaves' size. Within a class, it is taken to be that of all the residuals.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.layout import Array, Neighbourhoods
+from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch, Forest, Queries
-from gpuforest.forest.neighbours import VISIT_BYTES, map_neighbourhoods
-from gpuforest.forest.sampling import Stream, some_rows
 
-_UNIT = 2.0**40  # a row's whole weight, as an integer. A batch of 2**22 rows sums within an int64.
-# Calibration reads about so many neighbours, of a number of rows within these bounds.
-_CALIBRATION_VISITS, _CALIBRATION_ROWS = 10**8, (2_000, 10_000)
-_UNKNOWN_WEIGHT = 1e-9  # not 0, or a leaf of such rows would have no distribution
+# The classes' edges. They hold 3% of the ranks in the middle, and 0.1% at the ends.
+CLASSES = 48
+CLASS_EDGES = np.sin(np.linspace(0, np.pi / 2, CLASSES + 1)) ** 2
+_LEAST_LEVEL = 1e-12  # from 0 and 1, so that a quantile lies in a class that has some weight
 NEVER_OUT_OF_BAG = (
     "Quantiles come from out-of-bag residuals, and every tree drew every row. "
     "Fit with bootstrap=True or a smaller max_samples."
 )
-
-
-class _Distributions(NamedTuple):
-    places: Array  # CSR indices: places in the sorted residuals
-    indptr: Array
-    before: Array  # the batch's weight before each entry, and then its total
-
-
-@dataclass
-class Residuals:
-    ascending: Array
-    places: Array  # (n,) int32: each training row's place in `ascending`
-    weights: Array  # optional
-    # A residual is seldom as uniform among its neighbours' as it should be, so a level is replaced
-    # by that quantile of where training rows' residuals really fell. Both are on the host.
-    ranks: np.ndarray
-    rank_weights: np.ndarray
-
-    @classmethod
-    def of(cls, runtime: Runtime, forest: Forest, residuals: Array, weights: Array) -> "Residuals":
-        """`residuals` are NaN for rows that are never out of bag, which then hardly count."""
-        backend, xp, n_rows = runtime.backend, runtime.xp, len(residuals)
-        most = int(np.clip(_CALIBRATION_VISITS / forest.visits, *_CALIBRATION_ROWS))
-        seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
-        rows = some_rows(runtime, forest.sampling.clusters, n_rows, most, seed)
-        unknown = xp.isnan(residuals)
-        rows = rows[~unknown[rows]]
-        if len(rows) == 0:
-            raise ValueError(NEVER_OUT_OF_BAG)
-        if unknown.any():
-            weights = xp.where(unknown, _UNKNOWN_WEIGHT, 1.0) * (weights if weights.size else 1.0)
-            residuals = xp.where(unknown, 0.0, residuals)
-        order = xp.argsort(residuals, kind="stable")
-        places = xp.empty(n_rows, np.int32)
-        places[order] = xp.arange(n_rows, dtype=np.int32)
-        made = cls(residuals[order], places, weights, np.empty(0), np.empty(0))
-
-        def rank(batch: Batch, found: _Distributions) -> Array:
-            queries = xp.arange(len(batch.rows))
-            owners = xp.searchsorted(found.indptr, xp.arange(len(found.places)), side="right") - 1
-            own = xp.searchsorted(
-                owners * n_rows + found.places, queries * n_rows + places[batch.rows]
-            )
-            starts = found.before[found.indptr]
-            return (found.before[own] - starts[:-1]) / xp.diff(starts)
-
-        batches = made._map(runtime, forest, forest.out_of_bag(runtime, rows), rank)
-        made.ranks = runtime.stack(batches, len(rows), to_host=True)
-        made.rank_weights = backend.to_host(weights[rows]) if weights.size else np.ones(len(rows))
-        return made
-
-    def quantiles(
-        self, runtime: Runtime, forest: Forest, queries: Queries, levels: np.ndarray
-    ) -> Iterator[Array]:
-        """Batches (m, levels) of what to add to the prediction."""
-        xp = runtime.xp
-        calibrated = np.quantile(
-            self.ranks, levels, weights=self.rank_weights, method="inverted_cdf"
-        )
-        shares = runtime.backend.asarray(np.where((levels > 0) & (levels < 1), calibrated, levels))
-
-        def read(batch: Batch, found: _Distributions) -> Array:
-            starts = found.before[found.indptr][:, None]
-            needed = xp.maximum(xp.ceil((starts[1:] - starts[:-1]) * shares).astype(np.int64), 1)
-            return self.ascending[
-                found.places[xp.searchsorted(found.before, starts[:-1] + needed) - 1]
-            ]
-
-        return self._map(runtime, forest, queries, read)
-
-    def _map(
-        self,
-        runtime: Runtime,
-        forest: Forest,
-        queries: Queries,
-        read: Callable[[Batch, _Distributions], Array],
-    ) -> Iterator[Array]:
-        xp = runtime.xp
-
-        def work(batch: Batch, neighbourhoods: Neighbourhoods) -> Array:
-            data, places, indptr = runtime.backend.weight_rows(
-                neighbourhoods, self.weights, self.places, len(self.places)
-            )
-            before = xp.zeros(len(data) + 1, np.int64)
-            before[1:] = xp.cumsum((data * _UNIT).astype(np.int64) + 1)
-            return read(batch, _Distributions(places, indptr, before))
-
-        return map_neighbourhoods(
-            runtime, forest, queries, lambda _: work, VISIT_BYTES * forest.visits
-        )
-
-
-@dataclass
-class PlainSpread:
-    """A `Spread` as models of format 1 have it: from the neighbours of the mean's own forest."""
-
-    forest: Forest
-    residuals: Residuals
-
-    def quantiles(
-        self, runtime: Runtime, queries: Queries, estimates: Array, levels: np.ndarray
-    ) -> Array:
-        offsets = self.residuals.quantiles(runtime, self.forest, queries, levels)
-        return estimates[:, None] + runtime.stack(offsets, queries.size)
 
 
 def with_estimates(runtime: Runtime, X_binned: Array, estimates: Array, edges: Array) -> Array:
@@ -136,16 +30,48 @@ def with_estimates(runtime: Runtime, X_binned: Array, estimates: Array, edges: A
     return runtime.xp.concatenate([X_binned, bins[:, None].astype(np.uint16)], axis=1)
 
 
+def read_distributions(
+    runtime: Runtime, forest: Forest, queries: Queries, read: Callable[[Batch, Array], Array]
+) -> Array:
+    """Apply `read` to each batch, with its queries' weight (m, CLASSES + 1) below each edge."""
+
+    def work(batch: Batch) -> Array:
+        below = runtime.xp.zeros((len(batch.X_binned), CLASSES + 1))
+        below[:, 1:] = runtime.xp.cumsum(forest.average(runtime, batch, CLASSES), axis=1)
+        return read(batch, below)
+
+    return runtime.stack(forest.map(runtime, queries, work), queries.size)
+
+
+@dataclass
+class Distribution:
+    """Some weighted numbers."""
+
+    ascending: Array
+    cumulative: Array  # their shares of the weight, summed up to and with each
+
+    @classmethod
+    def of(cls, runtime: Runtime, values: np.ndarray, weights: np.ndarray) -> "Distribution":
+        """From arrays on the host."""
+        order = np.argsort(values, kind="stable")
+        cumulative = np.cumsum(weights[order])
+        return cls(*map(runtime.backend.asarray, (values[order], cumulative / cumulative[-1])))
+
+    def quantiles(self, runtime: Runtime, levels: Array) -> Array:
+        return self.ascending[runtime.xp.searchsorted(self.cumulative[:-1], levels)]
+
+
 @dataclass
 class Spread:
     """How one outcome scatters around its estimates, from a sample of the training rows."""
 
-    forest: Forest  # on the sample's `with_estimates`
+    forest: Forest  # on the sample's `with_estimates`; its leaves' means are the classes' shares
     edges: Array
-    stand_ins: (
-        Array  # (n,) int32: for each training row, one of the sample that is in the same trees
-    )
-    residuals: Residuals
+    stand_ins: Array  # (n,) int32: for each training row, one of the sample in the same trees
+    residuals: Distribution
+    # A residual is seldom as uniform among its neighbours' as it should be, so a level is replaced
+    # by that quantile of the levels at which the sample's residuals really fell.
+    calibration: Distribution
     observed: tuple[float, float]  # the least and the greatest y
     values: Array  # the sample's distinct y, ascending
     atoms: Array  # which of those recur, as counts and grades do
@@ -154,20 +80,34 @@ class Spread:
         self, runtime: Runtime, queries: Queries, estimates: Array, levels: np.ndarray
     ) -> Array:
         """(m, levels)."""
-        xp, (low, high) = runtime.xp, self.observed
+        xp, (low, high), centres = runtime.xp, self.observed, estimates[:, None]
+        ranks = self._ranks(runtime, queries, estimates, runtime.backend.asarray(levels))
+        quantiles = centres + self.residuals.quantiles(runtime, ranks)
+        within = xp.clip(quantiles, low, high)
+        if self.atoms.any():
+            nearest = xp.searchsorted((self.values[1:] + self.values[:-1]) / 2, quantiles)
+            within = xp.where(self.atoms[nearest], self.values[nearest], within)
+        # A trend may lead out of y's range, and then its quantiles follow it.
+        beyond = (centres < low) & (quantiles < low) | (centres > high) & (quantiles > high)
+        return xp.where(beyond | xp.isnan(centres), quantiles, within)
+
+    def _ranks(self, runtime: Runtime, queries: Queries, estimates: Array, levels: Array) -> Array:
+        """(m, levels): the queries' quantiles, as ranks among all the residuals."""
+        xp, class_edges = runtime.xp, runtime.backend.asarray(CLASS_EDGES)
+        inner = (levels > 0) & (levels < 1)
+        levels = xp.where(inner, self.calibration.quantiles(runtime, levels), levels)
+        levels = xp.clip(levels, _LEAST_LEVEL, 1 - _LEAST_LEVEL)
 
         def batch(span: slice) -> Batch:
             X_binned, _, rows = queries.batch(span)
             X_binned = with_estimates(runtime, X_binned, estimates[span], self.edges)
             return Batch(X_binned, None, self.stand_ins[rows])
 
-        offsets = self.residuals.quantiles(
-            runtime, self.forest, Queries(queries.size, batch), levels
-        )
-        centres = estimates[:, None]
-        quantiles = centres + runtime.stack(offsets, queries.size)
-        nearest = xp.searchsorted((self.values[1:] + self.values[:-1]) / 2, quantiles)
-        within = xp.where(self.atoms[nearest], self.values[nearest], xp.clip(quantiles, low, high))
-        # A trend may lead out of y's range, and then its quantiles follow it.
-        beyond = (centres < low) & (quantiles < low) | (centres > high) & (quantiles > high)
-        return xp.where(beyond | xp.isnan(centres), quantiles, within)
+        def invert(_: Batch, below: Array) -> Array:
+            passed = [(below[:, 1:-1] < level).sum(axis=1) for level in levels]
+            classes = xp.stack(passed, axis=1)
+            start, end = (xp.take_along_axis(below, classes + side, axis=1) for side in (0, 1))
+            inside = (levels - start) / xp.where(end > start, end - start, 1.0)
+            return class_edges[classes] + inside * xp.diff(class_edges)[classes]
+
+        return read_distributions(runtime, self.forest, Queries(queries.size, batch), invert)

@@ -8,7 +8,7 @@ keeps a query's result the same in any batch.
 A *form* is a vector whose product with a row's v = (1, regressors, y) gives a number for that row.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
@@ -19,11 +19,15 @@ _LIGHTEST, _HEAVIEST = 1e-10, 1e20
 _CONSTANT = 1e-12  # a variance below this share of the second moment is rounding error
 # A variance below this counts as 0. Nearer to float64's least, _LIGHTEST of it would underflow.
 _LEAST_VARIANCE = 1e-280
+SWITCHED_OFF = 1e30  # a share that takes its regressor out, unless the ridge is next to 0
 
 
 @dataclass
 class Penalty:
-    """Regressor j is penalised by ``ridge * shares[j]``, times its second moment if `relative`."""
+    """Regressor j is penalised by ``ridge * shares[j]``, times its second moment if `relative`.
+
+    Shares may have a first axis of several penalties. What follows from them then has it too.
+    """
 
     ridge: float
     shares: Array
@@ -32,6 +36,10 @@ class Penalty:
     # learnt without its fold. `folds` is (n,) uint8.
     fold_shares: Array | None = None
     folds: Array | None = None
+
+    def of_regressors(self, places: Array) -> "Penalty":
+        fold_shares = None if self.fold_shares is None else self.fold_shares[:, places]
+        return replace(self, shares=self.shares[places], fold_shares=fold_shares)
 
 
 def _switched_off(second_moments: Array) -> Array:
@@ -62,9 +70,9 @@ class Systems:
 
     def penalties(self, penalty: Penalty, rows: Array) -> Array:
         """`rows` are the training rows that the queries are, if they are out of bag."""
-        shares = penalty.shares[None, :]
+        shares = penalty.shares[..., None, :]
         if rows.size and penalty.fold_shares is not None and penalty.folds is not None:
-            shares = penalty.fold_shares[penalty.folds[rows]]
+            shares = penalty.fold_shares.take(penalty.folds[rows], axis=-2)
         base = penalty.ridge * shares
         return base * self.second_moments if penalty.relative else base
 
@@ -75,17 +83,20 @@ class Systems:
 
     def solve(self, penalties: Array, sides: Array) -> Array:
         """Solutions (m, r, q) for right-hand sides of that shape; 0 for regressors left out."""
-        if sides.size == 0:
-            return sides
         xp, moments, active = self.backend.xp, self.moments, self.active[:, None, :]
-        ridges, padded = xp.empty(moments.shape[:2]), xp.zeros((*sides.shape[:2], moments.shape[2]))
-        ridges[:, 0], ridges[:, -1] = ~self.usable, _switched_off(moments[:, -1, -1])
-        ridges[:, 1:-1] = self.bounded(penalties) * self.mass[:, None]
-        padded[:, :, 1:-1] = sides * active * self.mass[:, None, None]
-        return self.backend.solve(moments, ridges, padded)[:, :, 1:-1] * active
+        lead, width = (*penalties.shape[:-2], len(moments)), moments.shape[2]
+        padded = xp.zeros((*lead, sides.shape[1], width))
+        if sides.size == 0:
+            return padded[..., 1:-1]
+        ridges = xp.empty((*lead, width))
+        ridges[..., 0], ridges[..., -1] = ~self.usable, _switched_off(moments[:, -1, -1])
+        ridges[..., 1:-1] = self.bounded(penalties) * self.mass[:, None]
+        padded[..., 1:-1] = sides * active * self.mass[:, None, None]
+        flat = ridges.reshape(-1, width), padded.reshape(-1, *padded.shape[-2:])
+        return self.backend.solve(moments, *flat).reshape(padded.shape)[..., 1:-1] * active
 
     def slopes(self, penalties: Array) -> Array:
-        return self.solve(penalties, self.with_y[:, None, :])[:, 0]
+        return self.solve(penalties, self.with_y[:, None, :])[..., 0, :]
 
     def inverse(self, penalties: Array) -> Array:
         xp, (queries, size) = self.backend.xp, self.means.shape

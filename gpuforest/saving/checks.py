@@ -17,6 +17,7 @@ from gpuforest.forest.model import Forest
 from gpuforest.forest.structure import levels, split_columns
 from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalModel
+from gpuforest.local.quantiles import CLASSES, Spread
 from gpuforest.training.fitted import FittedForest, FittedModel
 
 
@@ -83,9 +84,9 @@ def check_sampling(
     )
 
 
-def _check_forest(forest: Forest, bin_mapper: BinMapper) -> None:
+def _check_forest(forest: Forest, top_bins: np.ndarray) -> None:
     trees, (keys, level_offsets, level_ranks) = forest.trees, forest.seeds
-    top_bins, n_trees = np.diff(bin_mapper.offsets) + 1, len(keys)
+    n_trees = len(keys)
     _array(keys, np.uint32, "keys", (max(1, n_trees), 3))
     _array(forest.X_binned, np.uint16, "bins", (min(len(forest.X_binned), MAX_ROWS), len(top_bins)))
     require(forest.X_binned.max(axis=0, initial=0) <= top_bins, "bins")
@@ -99,6 +100,7 @@ def _check_forest(forest: Forest, bin_mapper: BinMapper) -> None:
     _array(level_offsets, np.int32, "categories", (0,), top_bins.shape)
     _array(level_ranks, np.uint16, "categories", (n_trees, level_ranks.shape[-1]))
     if level_offsets.size:
+        require(level_ranks.size, "categories")
         require(
             (level_offsets == -1)
             | (level_offsets >= 0) & (level_offsets + top_bins < level_ranks.shape[1]),
@@ -152,9 +154,9 @@ def _check_additive(additive: Additive, features: int, top_bins: np.ndarray, row
     require(additive.folds < fits, what)
 
 
-def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, outputs: int) -> None:
+def _check_fitted(fitted: FittedForest, top_bins: np.ndarray, rows: int, outputs: int) -> None:
     forest, leaves = fitted.forest, len(fitted.forest.trees.splits)
-    _check_forest(forest, bin_mapper)
+    _check_forest(forest, top_bins)
     require(
         len(forest.X_binned) == rows and (fitted.leaf_sizes is None) == (rows > 0), "training rows"
     )
@@ -170,11 +172,26 @@ def _check_fitted(fitted: FittedForest, bin_mapper: BinMapper, rows: int, output
         _check_equation(model, rows, forest.X_binned.shape[1])
     if fitted.additive:
         (model,) = fitted.models
-        top_bins = np.diff(bin_mapper.offsets) + 1
         _check_additive(fitted.additive, model.blocks.features, top_bins, rows)
     reported = sum(model.blocks.reported for model in fitted.models)
     require(fitted.outputs == outputs and reported in (0, outputs), "outputs")
     require(forest.means.size or len(fitted.models) == 1, "outputs")
+
+
+def _check_spread(spread: Spread, top_bins: np.ndarray, rows: int) -> None:
+    what, forest, sampled = "quantiles", spread.forest, len(spread.forest.X_binned)
+    _array(spread.edges, np.float64, what, (min(len(spread.edges), MAX_BIN - 1),))
+    _check_forest(forest, np.append(top_bins, len(spread.edges) + 1))
+    leaves = len(forest.trees.splits)
+    _array(forest.means, np.float64, what, (leaves, CLASSES), (leaves, CLASSES + 1))
+    _array(spread.stand_ins, np.int32, what, (rows,))
+    require((spread.stand_ins >= 0) & (spread.stand_ins < sampled), what)
+    for distribution in (spread.residuals, spread.calibration):
+        _array(distribution.ascending, np.float64, what, (sampled,))
+        _array(distribution.cumulative, np.float64, what, (sampled,))
+    _array(spread.values, np.float64, what, (max(1, len(spread.values)),))
+    _array(spread.atoms, np.bool_, what, spread.values.shape)
+    require(np.isfinite(spread.observed).sum() == 2, what)
 
 
 def check_model(model: FittedModel) -> None:
@@ -186,5 +203,9 @@ def check_model(model: FittedModel) -> None:
     if model.whole_y is not None:
         _array(model.whole_y, np.float64, "training rows", (rows,))
     require(model.bounds is None or np.isfinite(model.bounds).sum() == 2, "bounds")
+    top_bins = np.diff(model.bin_mapper.offsets) + 1
     for fitted in model.forests:
-        _check_fitted(fitted, model.bin_mapper, rows, outputs)
+        _check_fitted(fitted, top_bins, rows, outputs)
+    require(len(model.spreads) in (0, outputs), "quantiles")
+    for spread in model.spreads:
+        _check_spread(spread, top_bins, rows)

@@ -19,6 +19,7 @@ from gpuforest.local.additive import Additive, Terms
 from gpuforest.local.equation import Blocks
 from gpuforest.local.features import Features
 from gpuforest.local.model import LocalModel
+from gpuforest.local.quantiles import Distribution, Spread
 from gpuforest.local.systems import Penalty
 from gpuforest.saving import format1
 from gpuforest.saving.archive import Archive
@@ -68,6 +69,10 @@ def pack(saved: Saved) -> Archive:
             _pack_forest(forest, f"forests/{number}/", arrays)
             for number, forest in enumerate(saved.model.forests)
         ],
+        "spreads": [
+            _pack_spread(spread, f"spreads/{number}/", arrays)
+            for number, spread in enumerate(saved.model.spreads)
+        ],
     }
     return Archive(fields, arrays)
 
@@ -96,6 +101,10 @@ def unpack(archive: Archive) -> Saved:
         fields["bounds"],
         fields["local_slopes"],
         fields["spread_forests"],
+        [
+            _unpack_spread(spread, _within(arrays, f"spreads/{number}/"))
+            for number, spread in enumerate(fields["spreads"])
+        ],
     )
     check_model(model)
     parameters, attributes = (
@@ -113,8 +122,8 @@ def _within(arrays: Arrays, folder: str) -> Arrays:
     }
 
 
-def _pack_forest(fitted: FittedForest, folder: str, arrays: Arrays) -> dict[str, Any]:
-    forest, sampling = fitted.forest, fitted.forest.sampling
+def _pack_trees(forest: Forest, folder: str, arrays: Arrays) -> dict[str, Any]:
+    sampling = forest.sampling
     own = {
         "splits": forest.trees.splits,
         "tree_offsets": forest.trees.offsets,
@@ -124,37 +133,20 @@ def _pack_forest(fitted: FittedForest, folder: str, arrays: Arrays) -> dict[str,
         "X_binned": forest.X_binned,
         "clusters": sampling.clusters,
         "limits": sampling.limits,
-        "weights": fitted.weights,
         "leaf_means": forest.means,
-        "leaf_sizes": fitted.leaf_sizes,
     }
-    if additive := fitted.additive:
-        own |= {
-            "additive/offsets": additive.terms.offsets,
-            "additive/knots": additive.terms.knots,
-            "additive/categories": additive.terms.categories,
-            "additive/heights": additive.heights,
-            "additive/folds": additive.folds,
-        }
-    arrays |= {folder + name: array for name, array in own.items() if array is not None}
+    arrays |= {folder + name: array for name, array in own.items()}
     return {
-        "outputs": fitted.outputs,
-        "share": fitted.share,
-        "error_scale": fitted.error_scale,
         "sampler": SAMPLER,
         "n_clusters": sampling.n_clusters,
         "bag_size": sampling.bag_size,
         "n_splitting": sampling.n_splitting,
         "members": forest.members,
         "visits": forest.visits,
-        "equations": [
-            _pack_equation(model, f"{folder}equations/{number}/", arrays)
-            for number, model in enumerate(fitted.models)
-        ],
     }
 
 
-def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
+def _unpack_trees(fields: dict[str, Any], arrays: Arrays) -> Forest:
     if fields["sampler"] != SAMPLER:
         raise ValueError(f"its sampler {fields['sampler']} needs a newer gpuforest")
     draws = (
@@ -165,7 +157,7 @@ def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
         fields["n_splitting"],
     )
     check_sampling(len(arrays["X_binned"]), *draws)
-    forest = Forest(
+    return Forest(
         Trees(arrays["splits"], arrays["tree_offsets"]),
         Seeds(arrays["keys"], arrays["level_offsets"], arrays["level_ranks"]),
         make_sampling(get_backend("cpu"), *draws),
@@ -174,12 +166,37 @@ def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
         fields["members"],
         fields["visits"],
     )
+
+
+def _pack_forest(fitted: FittedForest, folder: str, arrays: Arrays) -> dict[str, Any]:
+    own = {"weights": fitted.weights, "leaf_sizes": fitted.leaf_sizes}
+    if additive := fitted.additive:
+        own |= {
+            "additive/offsets": additive.terms.offsets,
+            "additive/knots": additive.terms.knots,
+            "additive/categories": additive.terms.categories,
+            "additive/heights": additive.heights,
+            "additive/folds": additive.folds,
+        }
+    arrays |= {folder + name: array for name, array in own.items() if array is not None}
+    return _pack_trees(fitted.forest, folder, arrays) | {
+        "outputs": fitted.outputs,
+        "share": fitted.share,
+        "error_scale": fitted.error_scale,
+        "equations": [
+            _pack_equation(model, f"{folder}equations/{number}/", arrays)
+            for number, model in enumerate(fitted.models)
+        ],
+    }
+
+
+def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
     models = [
         _unpack_equation(equation, _within(arrays, f"equations/{number}/"), arrays["weights"])
         for number, equation in enumerate(fields["equations"])
     ]
     return FittedForest(
-        forest,
+        _unpack_trees(fields, arrays),
         models,
         arrays["weights"],
         fields["outputs"],
@@ -193,6 +210,34 @@ def _unpack_forest(fields: dict[str, Any], arrays: Arrays) -> FittedForest:
 def _unpack_additive(arrays: Arrays) -> Additive:
     terms = Terms(arrays["offsets"], arrays["knots"], arrays["categories"])
     return Additive(terms, arrays["heights"], arrays["folds"])
+
+
+def _pack_spread(spread: Spread, folder: str, arrays: Arrays) -> dict[str, Any]:
+    own = {
+        "estimate_edges": spread.edges,
+        "stand_ins": spread.stand_ins,
+        "residuals": spread.residuals.ascending,
+        "residual_shares": spread.residuals.cumulative,
+        "levels": spread.calibration.ascending,
+        "level_shares": spread.calibration.cumulative,
+        "values": spread.values,
+        "atoms": spread.atoms,
+    }
+    arrays |= {folder + name: array for name, array in own.items()}
+    return _pack_trees(spread.forest, folder, arrays) | {"observed": spread.observed}
+
+
+def _unpack_spread(fields: dict[str, Any], arrays: Arrays) -> Spread:
+    return Spread(
+        _unpack_trees(fields, arrays),
+        arrays["estimate_edges"],
+        arrays["stand_ins"],
+        Distribution(arrays["residuals"], arrays["residual_shares"]),
+        Distribution(arrays["levels"], arrays["level_shares"]),
+        fields["observed"],
+        arrays["values"],
+        arrays["atoms"],
+    )
 
 
 def _pack_equation(model: LocalModel, folder: str, arrays: Arrays) -> dict[str, Any]:

@@ -81,6 +81,7 @@ def migrate(archive: Archive) -> Archive:
         "bounds": None,
         "local_slopes": True,
         "spread_forests": False,
+        "spreads": [],
         "forests": [forest],
     }
     # The old entries stay, for the parameters and attributes that name them.

@@ -12,7 +12,8 @@ from gpuforest.data.binning import BinMapper
 from gpuforest.forest.model import Forest, Queries
 from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalFits, LocalModel
-from gpuforest.local.quantiles import PlainSpread, Spread
+from gpuforest.local.plain_quantiles import PlainSpread
+from gpuforest.local.quantiles import Spread
 from gpuforest.local.variance import jackknife, standard_errors
 
 
@@ -49,8 +50,8 @@ class FittedForest:
             return self.forest.map(
                 runtime, queries, lambda batch: self.forest.average(runtime, batch, self.outputs)
             )
-        (model,) = self.models
-        return model.map(runtime, self.forest, queries, self._local_estimates)
+        model = self.models[0].live(runtime)
+        return model.map(runtime, self.forest, queries, partial(self._local_estimates, model))
 
     def predict_oob(self, runtime: Runtime, rows: Array | None = None) -> Array:
         """(rows, outputs) on the device, for these training rows or all, out of bag."""
@@ -81,7 +82,7 @@ class FittedForest:
         def read(model: LocalModel, fits: LocalFits) -> Array:
             return self._summary(runtime, self._evidence(model, fits), fits.neighbourhoods.found)
 
-        for model in self.models:
+        for model in (each.live(runtime) for each in self.models):
             errors = model.blocks.reported
             batches = model.map(runtime, self.forest, queries, partial(read, model), errors)
             parts.append(runtime.stack(batches, queries.size, to_host))
@@ -94,7 +95,7 @@ class FittedForest:
                 self.estimates_with_errors(runtime, each, False) for each in (before, after)
             )
             return runtime.xp.stack([(high - low)[..., 0], abs(high - low)[..., 0]], axis=2)
-        (model,) = self.models
+        model = self.models[0].live(runtime)
         low, high = (
             runtime.stack(
                 model.map(runtime, self.forest, each, partial(self._evidence, model), 1), each.size
@@ -104,8 +105,8 @@ class FittedForest:
         every_tree = runtime.xp.zeros((1, self.forest.n_trees), np.int64)
         return self._summary(runtime, high - low, every_tree)
 
-    def _local_estimates(self, fits: LocalFits) -> Array:
-        estimates = self.models[0].estimates(fits)
+    def _local_estimates(self, model: LocalModel, fits: LocalFits) -> Array:
+        estimates = model.estimates(fits)
         if self.additive:
             places = self._places(self.additive, fits)
             estimates += self.additive.estimates(fits.runtime, *places, fits.batch.rows)[:, None]
@@ -154,10 +155,11 @@ class FittedModel:
     bounds: tuple[float, float] | None = None
     local_slopes: bool = True  # whether slopes are the local fits' coefficients, or differences
     spread_forests: bool = True  # whether quantiles have forests of their own
+    # Made for each output by the first call for quantiles, and saved from then on.
+    spreads: list[Spread] = field(default_factory=list)
+    plain_spreads: Sequence[PlainSpread] = field(default=(), init=False)  # or else these
     # Made by the first call for slopes that are differences.
     survey: tuple[np.ndarray, np.ndarray, np.ndarray] | None = field(default=None, init=False)
-    # Made for each output by the first call for quantiles.
-    spreads: Sequence[Spread | PlainSpread] = field(default=(), init=False)
 
     @property
     def first(self) -> FittedForest:

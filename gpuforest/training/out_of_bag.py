@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpuforest.backends.layout import Array, Neighbourhoods, Summaries
 from gpuforest.backends.runtime import Runtime
@@ -11,8 +12,8 @@ from gpuforest.local.model import LocalFits, LocalModel
 from gpuforest.local.summaries import summarise, summary_size
 
 # To keep the widened leaves: each row's leaf in each tree, with the copies that widening makes, and
-# summaries, which may outweigh the lists of members ninefold.
-_FOUND_BYTES, _SUMMARY_FACTOR = 48, 10
+# summaries, which may outweigh the lists of members sixteenfold.
+_FOUND_BYTES, _SUMMARY_FACTOR = 48, 17
 
 
 @dataclass
@@ -33,34 +34,43 @@ class OutOfBagFits:
     widened: tuple[Neighbourhoods, Summaries] | None = None
 
     @classmethod
-    def of_pilot(
-        cls, runtime: Runtime, model: LocalModel, pilot: Forest, rows: Array
-    ) -> "OutOfBagFits":
-        fits = cls(runtime, model, pilot, rows, pilot.n_trees)
-        needed = _SUMMARY_FACTOR * pilot.leaves_bytes + _FOUND_BYTES * len(rows) * pilot.n_trees
+    def of(cls, runtime: Runtime, model: LocalModel, forest: Forest, rows: Array) -> "OutOfBagFits":
+        fits = cls(runtime, model, forest, rows, forest.n_trees)
+        needed = _SUMMARY_FACTOR * forest.leaves_bytes + _FOUND_BYTES * len(rows) * forest.n_trees
         if needed <= runtime.cache_memory:
-            found = pilot.map(
-                runtime, pilot.out_of_bag(runtime, rows), lambda b: pilot.find(runtime, b)
-            )
+            queries = forest.out_of_bag(runtime, rows)
+            found = forest.map(runtime, queries, partial(forest.find, runtime))
             fits.found = runtime.stack(found, len(rows))
         return fits
 
     def widen(self, size: int) -> "OutOfBagFits":
-        """Each leaf becomes the smallest subtree around it that has `size` members."""
+        """Each leaf becomes the smallest subtree around it that has `size` members.
+
+        Only the leaves that the rows land in are summarised, so this pays even for a size of 1.
+        """
         if self.found is None:
             return replace(self, min_leaf_size=size)
         runtime, forest, data = self.runtime, self.forest, self.model.data
         wide = widen_leaves(runtime, forest.trees, whole_leaves(runtime, forest), self.found, size)
-        summaries = summarise(runtime, wide.leaves, data, summary_size(data, widened=True))
+        summaries = summarise(runtime, wide.leaves, data, summary_size(data))
         return replace(self, min_leaf_size=size, widened=(wide, summaries))
 
-    def read(self, read: Callable[[LocalFits], Array], places: slice = slice(None)) -> Array:
+    def read(
+        self, read: Callable[[LocalFits], Array], places: slice = slice(None), penalties: int = 1
+    ) -> Array:
         """Apply `read` to the fits of the rows at `places`, and join the results on the host."""
         runtime, model = self.runtime, self.model
         queries = self.forest.out_of_bag(runtime, self.rows[places].copy())
         if self.widened is None:
             forest = self.forest.first(self.n_trees)
-            batches = model.map(runtime, forest, queries, read, min_leaf_size=self.min_leaf_size)
+            batches = model.map(
+                runtime,
+                forest,
+                queries,
+                read,
+                min_leaf_size=self.min_leaf_size,
+                penalties=penalties,
+            )
             return runtime.stack(batches, queries.size, to_host=True)
         (found, leaves), summaries = self.widened
 
@@ -70,6 +80,6 @@ class OutOfBagFits:
                 model.set_up(runtime, queries.batch(span), Neighbourhoods(own, leaves), summaries)
             )
 
-        row_bytes = model.query_bytes() + self.forest.query_bytes
+        row_bytes = model.query_bytes(penalties=penalties) + self.forest.query_bytes
         batches = runtime.map_rows(work, queries.size, row_bytes, "Tuning")
         return runtime.stack(batches, queries.size, to_host=True)

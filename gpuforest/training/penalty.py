@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest.backends.layout import Array
 from gpuforest.forest.model import Forest
 from gpuforest.local.model import LocalFits
-from gpuforest.local.systems import Penalty
+from gpuforest.local.systems import SWITCHED_OFF, Penalty
 from gpuforest.training.out_of_bag import OutOfBagFits
 from gpuforest.training.tuning import Tuner
 
@@ -18,7 +18,11 @@ _RIDGES = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 2.0, 4.0, 8.
 _MEASURING_RIDGE = 0.1
 # Rows that measure them: for the adaptive penalty, and for feature importances alone.
 _SHAPE_ROWS, _IMPORTANCE_ROWS = 1024, 256
-_LARGEST_SHARE = 1e4  # of the adaptive penalty, which by then has switched the feature off
+_LARGEST_SHARE = 1e4  # of the adaptive penalty
+# That penalty switches a regressor off, which saves its time, where that loses next to nothing:
+# if it explains under 3% of what a typical one does and its slope would be halved, or if its slope
+# would keep under a thousandth.
+_IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY = 1e3, 1.0, 1e3
 # Once a query has so many neighbours, further trees change its fit little, and are left out.
 _ENOUGH_VISITS, _FEWEST_TREES = 10_000, 32
 # Shares that have seen a row's y flatter its out-of-bag R² by up to about 13 / clusters, while the
@@ -39,7 +43,7 @@ class Slopes(NamedTuple):
 
 
 class PenaltyChoice(NamedTuple):
-    penalty: Penalty
+    penalty: Penalty  # on the host
     slopes: Slopes
     errors: np.ndarray  # of the tuning rows; empty if they were not needed
 
@@ -52,8 +56,7 @@ def choose_penalty(
     If the forest is to be `judged`, its errors are taken even for a fixed ridge.
     """
     trees = max(_FEWEST_TREES, int(forest.n_trees * _ENOUGH_VISITS / forest.visits))
-    # A copy of the model, so that it keeps the summaries of these trees.
-    fits = OutOfBagFits(tuner.runtime, replace(tuner.model), forest.first(trees), tuner.rows, trees)
+    fits = OutOfBagFits.of(tuner.runtime, tuner.model, forest.first(trees), tuner.rows).widen(1)
     adaptive = tuner.penalty == "adaptive"
     slopes = measure_slopes(tuner, fits, _SHAPE_ROWS if adaptive else _IMPORTANCE_ROWS)
     shape = penalty_shape(tuner, slopes, gains)
@@ -95,7 +98,7 @@ def measure_slopes(tuner: Tuner, fits: OutOfBagFits, most_rows: int, start: int 
 
 
 def penalty_shape(tuner: Tuner, slopes: Slopes, gains: np.ndarray | None = None) -> Penalty:
-    """The penalty at a ridge of 1, or for "identity" at about the features' own scale."""
+    """On the host: the penalty at a ridge of 1, or for "identity" at the features' own scale."""
     blocks, explained, second_moments = tuner.model.blocks, slopes.explained, slopes.second_moments
     if blocks.treatments and gains is not None and gains.any():
         # Slopes of an effect are mostly noise; those of columns that are split on, less so.
@@ -110,15 +113,24 @@ def penalty_shape(tuner: Tuner, slopes: Slopes, gains: np.ndarray | None = None)
         shares[penalised] = 1 / np.maximum(evidence / evidence.mean(), 1 / _LARGEST_SHARE)
     elif tuner.penalty == "identity" and second_moments.any():
         scale = float(np.median(second_moments[second_moments > 0]))
-    return Penalty(scale, tuner.runtime.backend.asarray(shares), tuner.penalty != "identity")
+    return Penalty(scale, shares, tuner.penalty != "identity")
 
 
 def with_ridges(tuner: Tuner, shape: Penalty, ridges: tuple[float, ...]) -> list[Penalty]:
     """Those to try: only the user's, if there is one, and only one with nothing to penalise."""
-    if tuner.ridge is not None:
-        return [replace(shape, ridge=tuner.ridge)]
     ridges = ridges if tuner.model.blocks.features else (0.0,)
-    return [replace(shape, ridge=shape.ridge * ridge) for ridge in ridges]
+    tried = [shape.ridge * ridge for ridge in ridges] if tuner.ridge is None else [tuner.ridge]
+    penalties = [replace(shape, ridge=ridge) for ridge in tried]
+    return list(map(_switch_off, penalties)) if tuner.penalty == "adaptive" else penalties
+
+
+def _switch_off(penalty: Penalty) -> Penalty:
+    def switched(shares: np.ndarray) -> np.ndarray:
+        limits = np.where(shares >= _IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY)
+        return np.where(penalty.ridge * shares >= limits, SWITCHED_OFF, shares)
+
+    fold_shares = None if penalty.fold_shares is None else switched(penalty.fold_shares)
+    return replace(penalty, shares=switched(penalty.shares), fold_shares=fold_shares)
 
 
 def _cross_fitted(tuner: Tuner, fits: OutOfBagFits, gains: np.ndarray) -> tuple[Array, Array]:
@@ -131,7 +143,6 @@ def _cross_fitted(tuner: Tuner, fits: OutOfBagFits, gains: np.ndarray) -> tuple[
             data.weights if data.weights.size else 1.0
         )
         hidden = replace(fits, model=replace(fits.model, data=data._replace(weights=weights)))
-        shares.append(
-            penalty_shape(tuner, measure_slopes(tuner, hidden, _FOLD_ROWS, fold), gains).shares
-        )
-    return xp.stack(shares), folds
+        slopes = measure_slopes(tuner, hidden.widen(1), _FOLD_ROWS, fold)
+        shares.append(penalty_shape(tuner, slopes, gains).shares)
+    return np.stack(shares), tuner.runtime.backend.to_host(folds)

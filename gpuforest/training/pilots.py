@@ -1,6 +1,6 @@
 """The search for a split rule, an additive model's share and a leaf size.
 
-One deep pilot forest for each candidate is read at several leaf sizes. A pilot has few trees, which
+One pilot forest for each candidate is read at several leaf sizes. A pilot has few trees, which
 flatters large leaves, so its error is extrapolated in 1/trees from half of the pilot and all of it.
 """
 
@@ -15,27 +15,28 @@ from gpuforest.backends.layout import Sampling
 from gpuforest.backends.runtime import refuse_beyond
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.sampling import Stream, make_sampling, tree_keys
+from gpuforest.local.equation import residual_splits
+from gpuforest.local.systems import SWITCHED_OFF, Penalty
 from gpuforest.training.out_of_bag import OutOfBagFits
 from gpuforest.training.penalty import measure_slopes, penalty_shape, with_ridges
 from gpuforest.training.settings import Settings
-from gpuforest.training.tuning import Tuner
+from gpuforest.training.tuning import SPARED, Tuner
 
 # Coarser than the final forest's, since a pilot needs only the least error, not where it is.
 _RIDGES = (1e-5, 1e-3, 0.01, 0.05, 0.25, 1.5, 20.0)
 _SHAPE_ROWS = 512
 _FIRST_SIZE, _LARGE_LEAF = 5, 400
+_SMALL_TABLE = 2**15  # on a larger one, where small leaves are dear, the search starts higher
 # Rows times trees that cost next to nothing, and the trees that count for a tuning row otherwise.
 _FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**18, 16, 8
-_MOST_ROWS = 2**19  # in a pilot tree. Beyond that, the best leaf size changes slowly.
-# Pilots leave the tuning rows out altogether, if that loses no more than one cluster in so many.
-_SPARED = 12
+_MOST_ROWS = 2**18  # in a pilot tree. Beyond that, the best leaf size changes slowly.
 # Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
 _WIDENED = 0.7
 # A later rule wins unless it is worse by this share of the error, plus a standard error.
 _TIE = 0.005
 # Where leaves this large are best, errors are nearly all noise, and so is a small lead of one pilot
 # over another. An additive model must then win by so many standard errors.
-_NOISY_LEAF, _NOISY_MARGIN = 45, 2
+NOISY_LEAF, _NOISY_MARGIN = 45, 2
 # Without its main effects an interaction is hard to find, and its bias then escapes the intervals.
 # So an honest forest takes the additive model only for this gain, plus so many standard errors.
 _HONEST_MARGIN = 0.02, 1
@@ -54,8 +55,8 @@ def choose_trees(
     sizes: tuple[int, ...],
     settings: Settings,
 ) -> tuple[Candidate, np.ndarray]:
-    """The best ``candidate(rule, share)``, with the best of the leaf `sizes`. With it comes the
-    forecast of each tuning row's error, if any pilot was needed.
+    """The best ``candidate(rule, share)``, with the best of the leaf `sizes`. With it comes
+    the forecast of each tuning row's error, if any pilot was needed.
 
     Rules are compared at the first share, and the last wins ties. The other shares take the winner,
     but for a share of 1: it leaves no common trend for residual splits to remove.
@@ -66,61 +67,82 @@ def choose_trees(
     if len(rules) == len(shares) == len(sizes) == 1:
         return chosen, np.empty(0)
 
+    small = rows <= _SMALL_TABLE
+    first_size = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE if small else NOISY_LEAF)]
     # Where the tuning rows are left out every tree counts for them, and otherwise about half do.
     spared = _without_tuning_rows(tuner, chosen.spec.sampling, rows)
     wanted = max(_FREE_ROWS // rows, _ENOUGH_TREES * (1 if spared else 2))
-    counting = min(wanted, max(_FEWEST_TREES, settings.n_trees // (8 if spared else 2)))
+    n_trees = settings.trees(rows, first_size)
+    counting = min(wanted, max(_FEWEST_TREES, n_trees // (2 if small and not spared else 8)))
     keys = tree_keys(settings.seed, Stream.PILOT, counting * (1 if spared else 2))
-    extrapolation = max(0.0, 1 - counting / (settings.n_trees / 2))
+
+    def extrapolation(size: int) -> float:
+        return max(0.0, 1 - counting / (settings.trees(rows, size) / 2))
 
     def fly(own: Candidate, start: int) -> _Flight:
         spec = replace(own.spec, sampling=spared or own.spec.sampling)
-        spec = spec.with_rules(min_samples_leaf=sizes[0])
-        pilot = _Pilot.grow(own.tuner, spec, keys, own.rule, extrapolation)
-        size = pilot.descend(sizes, start)
+        pilot = _Pilot(own._replace(spec=spec), keys, sizes, extrapolation)
+        size = pilot.descend(start)
         sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=pilot.blended_size()))
-        return _Flight(sized, size, pilot.errors(size))
+        return _Flight(sized, size, pilot.errors(size), pilot.penalties[size])
 
-    first_size = sizes[np.searchsorted(sizes[:-1], _FIRST_SIZE)]
     best = flight = fly(chosen, first_size)
     for rule in rules[1:]:
         flight = fly(candidate(rule, shares[0]), max(first_size, best.size))
         if not tuner.worse(flight.errors, best.errors, _TIE, 1):
             best = flight
-    margin = (
-        _HONEST_MARGIN
-        if settings.honesty_fraction
-        else (0, _NOISY_MARGIN * (best.size >= _NOISY_LEAF))
-    )
-    for share in shares[1:]:  # each leaves less signal than the last, for larger leaves
+    noisy = best.size >= NOISY_LEAF
+    margin = _HONEST_MARGIN if settings.honesty_fraction else (0, _NOISY_MARGIN * noisy)
+    # Each share leaves less signal than the last, for larger leaves. Only the last could have a
+    # lead that shows through much noise.
+    for share in shares[1:][-1 if noisy else 0 :]:
         rule = rules[0] if share == 1 else best.candidate.rule
         flight = fly(candidate(rule, share), max(first_size, flight.size))
         if tuner.worse(best.errors, flight.errors, *margin):
             best = flight
-    return best.candidate, best.errors
+    spec, used = best.candidate.spec, np.flatnonzero(best.penalty.shares < SWITCHED_OFF)
+    if best.candidate.rule == "residual" and not small and used.size:
+        # Nodes need not regress on what the local fits will not.
+        columns = spec.training.equation.columns.take(tuner.runtime.backend.asarray(used), axis=1)
+        spec = spec.with_equation(residual_splits(tuner.runtime, columns))
+    return best.candidate._replace(spec=spec), best.errors
 
 
 class _Flight(NamedTuple):
     candidate: Candidate
     size: int  # the best of those that were read
     errors: np.ndarray
+    penalty: Penalty
 
 
 @dataclass
 class _Pilot:
-    tuner: Tuner
-    fits: OutOfBagFits
-    rule: str
-    # The share of the fall from half of the pilot's trees to all that the real forest adds again.
-    extrapolation: float
+    candidate: Candidate
+    keys: np.ndarray
+    sizes: tuple[int, ...]
+    # For a size, the share of the fall from half of the pilot's trees to all that the real forest
+    # adds again.
+    extrapolation: Callable[[int], float]
     tried: dict[int, np.ndarray] = field(default_factory=dict)
+    penalties: dict[int, Penalty] = field(default_factory=dict)
+    fits: OutOfBagFits | None = None
+    leaf: int = 0  # that the trees of `fits` were grown to
 
-    @classmethod
-    def grow(
-        cls, tuner: Tuner, spec: ForestSpec, keys: np.ndarray, rule: str, extrapolation: float
-    ) -> "_Pilot":
-        runtime = tuner.runtime
-        forest, _ = grow_forest(runtime, spec, keys)
+    @property
+    def tuner(self) -> Tuner:
+        return self.candidate.tuner
+
+    def _read_at(self, size: int) -> OutOfBagFits:
+        """Most of a tree's time goes to its smallest nodes, so those are grown only if need be."""
+        if self.fits is None or size < self.leaf:
+            self.fits, place = None, self.sizes.index(size)
+            self.leaf = self.sizes[place - 1 if size > _FIRST_SIZE and place else 0]
+            self.fits = self._grow()
+        return self.fits.widen(math.ceil(_WIDENED * size))
+
+    def _grow(self) -> OutOfBagFits:
+        runtime, spec = self.tuner.runtime, self.candidate.spec
+        forest, _ = grow_forest(runtime, spec.with_rules(min_samples_leaf=self.leaf), self.keys)
         cure = "Raise max_memory, or give min_samples_leaf and split_rule."
         # Unlike a model's, a pilot's trees are scratch. They may take half of the memory.
         trees = forest.trees.splits.nbytes
@@ -128,39 +150,34 @@ class _Pilot:
         runtime = replace(runtime, max_memory=runtime.memory - trees)
         if forest.leaves_bytes > runtime.cache_memory:
             forest.leaves = None
-        return cls(
-            tuner,
-            OutOfBagFits.of_pilot(runtime, tuner.model, forest, tuner.rows),
-            rule,
-            extrapolation,
-        )
+        return OutOfBagFits.of(runtime, self.tuner.model, forest, self.tuner.rows)
 
     def errors(self, size: int) -> np.ndarray:
         """Each tuning row's forecast squared error in the real forest, at the best ridge."""
         if size in self.tried:
             return self.tried[size]
-        tuner, fits = self.tuner, self.fits.widen(math.ceil(_WIDENED * size))
+        tuner, fits, extrapolation = self.tuner, self._read_at(size), self.extrapolation(size)
         penalties = with_ridges(
             tuner, penalty_shape(tuner, measure_slopes(tuner, fits, _SHAPE_ROWS)), _RIDGES
         )
         residuals = tuner.residuals(fits, penalties)
         errors, half = residuals**2, replace(fits, n_trees=fits.n_trees // 2)
         best = tuner.best(errors)
-        if self.extrapolation and size >= _NOISY_LEAF:
+        if extrapolation and size >= NOISY_LEAF:
             # Fits are nearly linear in such trees. The fall is then the square of how far the fit
             # moves, which is free of y's noise.
             fall = (tuner.residuals(half, [penalties[best]])[0] - residuals[best]) ** 2
-            errors = errors - self.extrapolation * fall
-        elif self.extrapolation:
+            errors = errors - extrapolation * fall
+        elif extrapolation:
             halved = tuner.errors(half, penalties)
-            errors = errors - self.extrapolation * (halved[tuner.best(halved)] - errors[best])
-        tuner.record("pilot", self.rule, size, penalties, errors)
-        self.tried[size] = errors[best]
+            errors = errors - extrapolation * (halved[tuner.best(halved)] - errors[best])
+        tuner.record("pilot", self.candidate.rule, size, penalties, errors)
+        self.tried[size], self.penalties[size] = errors[best], penalties[best]
         return errors[best]
 
-    def descend(self, sizes: tuple[int, ...], start: int) -> int:
+    def descend(self, start: int) -> int:
         """The best size around `start`. A walk ends where the error is worse beyond its noise."""
-        tuner, best, place = self.tuner, start, sizes.index(start)
+        tuner, sizes, best, place = self.tuner, self.sizes, start, self.sizes.index(start)
         self.errors(start)
         for walk in (sizes[place + 1 :], sizes[:place][::-1]):
             for size in walk:
@@ -194,13 +211,15 @@ class _Pilot:
 def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Sampling | None:
     """`sampling` over the clusters that hold no tuning row, if those are nearly all."""
     backend, xp = tuner.runtime.backend, tuner.runtime.xp
-    if _SPARED * len(tuner.rows) > sampling.n_clusters:
+    if SPARED * len(tuner.rows) > rows:
         return None
     clusters = sampling.clusters if sampling.clusters.size else xp.arange(rows, dtype=np.int32)
     kept = xp.ones(sampling.n_clusters + 1, bool)  # the last place is that of cluster -1
     kept[clusters[tuner.rows]], kept[-1] = False, False
     numbers = xp.where(kept, xp.cumsum(kept) - 1, -1).astype(np.int32)
     count, drawn = int(kept.sum()), int(sampling.limits[0])
+    if SPARED * (sampling.n_clusters - count) > sampling.n_clusters:
+        return None
     bag_size = count // 2 if sampling.bag_size else 0
     most = _MOST_ROWS * sampling.n_clusters // max(rows, sampling.n_clusters)
     size = min(drawn, most, bag_size or count)

@@ -20,6 +20,8 @@ SPLIT_RULES = ("cart", "residual")  # the last wins ties, since its slopes are b
 # In the order in which they are tried. Short of 1, forest and additive model each fit the common
 # trends, and their errors partly cancel.
 ADDITIVE_SHARES = (0.0, 0.7, 1.0)
+# With the fewest, every row is still out of bag for some. Honest forests always take the most.
+FEWEST_TREES, MOST_TREES, _PAYING_TREES = 32, 500, 17_000
 _NO_MAX_DEPTH = 2**31 - 1
 
 
@@ -56,6 +58,17 @@ class Settings:
     min_samples_split: float = 2
     leaf_sizes: tuple[float, ...] = LEAF_SIZES  # ascending; a random forest has one
     local: LocalSettings | None = LocalSettings()  # None for a random forest
+    thrifty: bool = False  # whether a local forest may have fewer than `n_trees`
+
+    def trees(self, rows: int, leaf: int) -> int:
+        """How many to grow with these leaves.
+
+        The error that further trees would remove falls as 1 / (trees × leaf), and their cost grows
+        as trees × rows. At a fixed price of time, the best number would fall with the square root
+        of leaf × rows. The cube root lets a larger table take longer.
+        """
+        paying = round(_PAYING_TREES / np.cbrt(rows * leaf))
+        return min(self.n_trees, max(FEWEST_TREES, paying)) if self.thrifty else self.n_trees
 
     def sampling(self, runtime: Runtime, data: Dataset) -> Sampling:
         size = _count(self.max_samples, data.n_clusters)

@@ -20,7 +20,8 @@ from gpuforest.forest.model import Batch, Queries
 from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedForest
-from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.pilots import NOISY_LEAF
+from gpuforest.training.settings import FEWEST_TREES, LocalSettings, Settings
 from gpuforest.training.train import train
 
 _MOST_STAGES = 3
@@ -30,7 +31,6 @@ _BIAS_ALLOWANCE = 1.3
 # A later stage's leaves have so many rows times the root of the first's, since residuals are mostly
 # noise. It has a share of the trees.
 _LATER_LEAF, _LATER_TREES = 6, 0.25
-_FEWEST_TREES = 32
 # A rehearsal holds out a fold of a sample, and then further folds until it has so many rows.
 _REHEARSED_ROWS, _FOLDS, _HELD_ROWS, _REHEARSAL_TREES = 2**15, 4, 1000, 48
 _FEWEST_CLUSTERS = 200  # with fewer, no rehearsal could show a gain
@@ -83,7 +83,9 @@ def _stages(
     forest finds nothing.
     """
     (model,), report, seed = first.models, first.report, settings.seed
-    few = max(round(_LATER_TREES * settings.n_trees), min(_FEWEST_TREES, settings.n_trees))
+    trees = settings.trees(data.n_kept, report.min_samples_leaf)
+    few = max(round(_LATER_TREES * trees), min(FEWEST_TREES, trees))
+    settings = replace(settings, thrifty=False)
     columns = runtime.backend.to_host(model.features.columns).tolist()
     if settings.honesty_fraction:
         local = LocalSettings(linear_features=columns, split_rules=(report.split_rule,))
@@ -109,7 +111,10 @@ def _rehearse(
     runtime: Runtime, data: Dataset, equation: Equation, settings: Settings, first: FittedForest
 ) -> int:
     """How many stages pay on rows that small copies of all of them have never seen."""
-    if data.n_clusters < _FEWEST_CLUSTERS:
+    # Tuning balances a leaf's bias against its noise. With large leaves both are small beside y's
+    # own noise, and a stage could remove only the first.
+    noisy = len(settings.leaf_sizes) > 1 and first.report.min_samples_leaf >= NOISY_LEAF
+    if noisy or data.n_clusters < _FEWEST_CLUSTERS:
         return 1
     to_host, seed = runtime.backend.to_host, [settings.seed, Stream.STAGES]
     rows = to_host(some_rows(runtime, data.clusters, len(data.X_binned), _REHEARSED_ROWS, seed))
@@ -164,7 +169,8 @@ def _errors(
     part, equation = data.take(runtime, seen), Equation(model.data.y[backend.asarray(seen), None])
     small = replace(
         settings,
-        n_trees=min(settings.n_trees, _REHEARSAL_TREES),
+        n_trees=min(first.forest.n_trees, _REHEARSAL_TREES),
+        thrifty=False,
         max_samples=int(first.forest.sampling.limits[0]) / data.n_clusters,
         # Leaves that span as much of x as the real ones do, and so have their bias.
         leaf_sizes=(math.ceil(report.min_samples_leaf * len(seen) / data.n_kept),),

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.layout import Array, Labels, NodeEquation, Sampling, Training
+from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest
-from gpuforest.forest.sampling import Stream, some_rows, subsample, tree_keys
+from gpuforest.forest.sampling import Stream, subsample, tree_keys
 from gpuforest.local.equation import Equation, residual_splits
 from gpuforest.local.features import Features, for_splitting, read_features
 from gpuforest.local.model import LocalModel
@@ -78,8 +79,7 @@ def _train_local_forest(
     sampling = tuning_sampling = settings.sampling(runtime, data)
     if int(sampling.limits[0]) > (most := max(1, int(_MOST_DRAWN * data.n_clusters))):
         tuning_sampling = subsample(runtime, data, most)
-    seed = [settings.seed, Stream.TUNING_ROWS]
-    rows = some_rows(runtime, data.clusters, len(data.X_binned), tuning_rows(data.n_kept), seed)
+    rows = tuning_rows(runtime, data, settings.seed)
     plain = _plain_spec(runtime, data, equation, settings, tuning_sampling)
 
     columns = choose_features(
@@ -102,9 +102,9 @@ def _train_local_forest(
     sizes, shares = settings.leaf_rows(data.n_kept), local.additive_shares if additive else (0.0,)
     (rule, tuner, spec), forecast = choose_trees(candidate, tuple(specs), shares, sizes, settings)
     model, share = tuner.model, tuner.additive_share
-    keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
 
     def grow(leaf: int) -> _Grown:
+        keys = tree_keys(settings.seed, Stream.FOREST, settings.trees(data.n_kept, leaf))
         sized = spec.with_rules(min_samples_leaf=leaf)
         forest, gains = grow_forest(runtime, replace(sized, sampling=sampling), keys)
         judged, gains = forest, gains.mean(axis=0)
@@ -123,7 +123,7 @@ def _train_local_forest(
             break
         best = smaller
 
-    model.penalty = best.choice.penalty
+    model.penalty = map_arrays(best.choice.penalty, runtime.backend.asarray)
     fitted = FittedForest(best.forest, [model], data.weights, model.blocks.reported)
     if additive and share:
         fitted.additive = replace(additive, heights=share * additive.heights)

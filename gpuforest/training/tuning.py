@@ -1,13 +1,16 @@
 """Out-of-bag errors on a sample of rows, by which every "auto" is settled."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
 from gpuforest.backends.layout import Array
+from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.dataset import Dataset
+from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.model import LocalFits, LocalModel
 from gpuforest.local.systems import Penalty
 from gpuforest.training.out_of_bag import OutOfBagFits
@@ -15,11 +18,35 @@ from gpuforest.training.out_of_bag import OutOfBagFits
 # A true likelihood has rows / 2 for its exponent. This is half as sure.
 _TEMPERING = 4
 _SIGNAL = 0.005, 2  # a gain of this share of the error, plus so many standard errors
+# Pilots leave the tuning rows out altogether, if that loses no more than one cluster in so many.
+SPARED = 12
+_FEWEST_GROUPS = 500  # that tuning rows are confined to
 
 
-def tuning_rows(rows: int) -> int:
-    """A twentieth: enough to rank settings that differ by a percent, and cheap beside the trees."""
-    return int(np.clip(rows // 20, 4096, 32768))
+def tuning_rows(runtime: Runtime, data: Dataset, seed: int) -> Array:
+    """A twentieth: enough to rank settings that differ by a percent, and cheap beside the trees.
+
+    Where groups are many, the rows come from so few of them that pilots can leave those out.
+    """
+    count, clusters = int(np.clip(data.n_kept // 20, 4096, 32768)), data.clusters
+    spared, stream = data.n_clusters // SPARED, [seed, Stream.TUNING_ROWS]
+    if _FEWEST_GROUPS <= spared < count <= data.n_kept // SPARED:
+        chosen = np.random.default_rng(stream).permutation(data.n_clusters) < spared
+        clusters = runtime.xp.where(runtime.backend.asarray(chosen)[clusters], clusters, -1)
+    return some_rows(runtime, clusters, len(data.X_binned), count, stream)
+
+
+def _stacked(penalties: list[Penalty]) -> Penalty:
+    """Penalties of one shape as one, so that their systems are solved in one batch."""
+    first = penalties[0]
+    together = replace(
+        first, ridge=1.0, shares=np.stack([each.ridge * each.shares for each in penalties])
+    )
+    if first.fold_shares is not None:
+        together.fold_shares = np.stack(
+            [np.multiply(each.ridge, each.fold_shares) for each in penalties]
+        )
+    return together
 
 
 @dataclass
@@ -33,16 +60,20 @@ class Tuner:
     results: list[tuple[str, str, float, int, float, float]] = field(default_factory=list)
 
     def errors(self, fits: OutOfBagFits, penalties: list[Penalty]) -> np.ndarray:
-        """Squared errors (penalties, tuning rows); NaN for a row that is never out of bag."""
+        """Squared errors (penalties, tuning rows); NaN for a row that is never out of bag.
+
+        The penalties are on the host.
+        """
         return self.residuals(fits, penalties) ** 2
 
     def residuals(self, fits: OutOfBagFits, penalties: list[Penalty]) -> np.ndarray:
-        def read(batch: LocalFits) -> Array:
-            estimates = [self.model.estimates(batch, penalty) for penalty in penalties]
-            return self.runtime.xp.stack(estimates, axis=1)
+        together = map_arrays(_stacked(penalties), self.runtime.backend.asarray)
 
-        y, exposures = self._outcomes
-        return (y[:, None] - (fits.read(read) * exposures[:, None, :]).sum(axis=2)).T
+        def read(batch: LocalFits) -> Array:
+            return self.model.estimates(batch, together).swapaxes(0, 1)
+
+        (y, exposures), estimates = self._outcomes, fits.read(read, penalties=len(penalties))
+        return (y[:, None] - (estimates * exposures[:, None, :]).sum(axis=2)).T
 
     @cached_property
     def _outcomes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -180,9 +180,9 @@ def local_fit(rng, features, dtype, trees, weighted, summarised):
     data = LocalData(linear, rng.normal(size=200), rng.uniform(0.1, 1, 200 * weighted))
     count = 9 * summarised
     index = rng.integers(-20, 9, N_LEAVES * summarised, dtype=np.int32).clip(-1)
-    spreads = rng.normal(size=(count, features + 2, 3))
-    spreads[:, 0] = 0
+    spreads = rng.normal(size=(count, features + 1, 3))
+    scatters = (spreads @ spreads.mT)[:, *np.tril_indices(features + 1)].copy()
     centre = np.append(np.full(features, 1000.0), 0)
     means, origins = (rng.normal(centre, 1, (m, features + 1)) for m in (count, 5))
-    summaries = Summaries(index, rng.random(count), means, spreads @ spreads.mT)
+    summaries = Summaries(index, rng.random(count), means, scatters)
     return neighbourhoods(rng, 200, 5, trees), summaries, data, origins

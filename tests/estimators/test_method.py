@@ -79,17 +79,18 @@ def test_quantiles(device, case):
         )
         bins = request.queries.batch(slice(None)).X_binned
         bins = with_estimates(runtime, bins, runtime.backend.asarray(predicted), spread.edges)
+        weights = runtime.backend.asarray(np.append(case.w[kept], 1.0))
         new = Queries(len(bins), lambda span: Batch(bins[span], None, runtime.xp.empty(0, "int32")))
         A, A_oob = (
             csr_array(
                 tuple(
                     map(
                         to_host,
-                        weight_matrix(runtime, spread.forest, each, spread.residuals.weights),
+                        weight_matrix(runtime, spread.forest, each, weights),
                     )
                 ),
-                shape=(each.size, kept.sum()),
-            ).toarray()[: kept.sum()]
+                shape=(each.size, kept.sum() + 1),
+            ).toarray()[: kept.sum(), :-1]
             for each in (new, spread.forest.out_of_bag(runtime))
         )
     # A cumulative weight can equal its level exactly, and rounding then picks either neighbour.
@@ -117,7 +118,7 @@ def ridges_of(model, out_of_bag):
 
 
 def took_route(model):
-    return "summaries" if model._model.first.models[0].summaries.masses.size else "rows"
+    return "summaries" if model._model.first.models[0]._live.summaries.masses.size else "rows"
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_local_linear_forest(device, case, penalty, honest, route, rule):
 )
 def test_causal_forest(device, case, penalty, route, columns, binary, monkeypatch):
     if route == "summaries":  # too few rows fill a causal tree here for the real threshold
-        monkeypatch.setattr("gpuforest.local.model.summary_size", lambda data, widened: 10)
+        monkeypatch.setattr("gpuforest.local.model.summary_size", lambda data: 10)
     rng, X, w = np.random.default_rng(2), case.X, case.w
     propensity, outcome_mean = rng.uniform(0.4, 0.6, len(X)), rng.normal(0, 0.1, len(X))
     treatment = rng.random(len(X)) < propensity if binary else rng.normal(propensity)

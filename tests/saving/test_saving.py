@@ -38,6 +38,17 @@ def test_every_method_survives_a_round_trip(kind, path):
             np.testing.assert_equal(getattr(twin, name), getattr(model, name), name)
 
 
+@pytest.mark.parametrize("kind", ["regressor", "local"])
+def test_quantiles_cost_nothing_again_after_loading(kind, path, monkeypatch):
+    X, y, arguments = messy()
+    model = make(kind).fit(X, y, **arguments)
+    expected = model.prediction_interval(X), model.prediction_interval()
+    model.save(path)
+    monkeypatch.delattr("gpuforest.training.spread._grow_spreads")
+    for twin in (gpuforest.load(path, "cpu"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_equal((twin.prediction_interval(X), twin.prediction_interval()), expected)
+
+
 def test_several_outputs_text_labels_and_odd_parameters_survive(path):
     X, y = smooth()
     odd = {"random_state": np.random.RandomState(0), "max_depth": np.int64(4), "honest": True}
@@ -257,6 +268,8 @@ def test_any_inconsistent_array_is_refused(kind, spoil, path):
             (overflow, "level_ranks"),
             (overflow, "feature_bins"),
             (shorten, "limits"),
+            (overflow, "atoms"),
+            (shorten, "estimate_edges"),
         ]:
             continue  # these could be real
         rewrite(kind, path, lambda _, arrays, e=entry: arrays.update({e: spoil(arrays[e])}))

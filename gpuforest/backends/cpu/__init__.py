@@ -188,7 +188,7 @@ class CpuBackend:
         matrices = np.empty((len(origins) + 2, width, width))  # the last two take an overrun
         recent = np.zeros(min(neighbours.RECENT, len(data.y)), np.uint16)
         gram = Gram.for_rows(neighbours.LISTED, width - 2)
-        scratch = _spans(neighbourhoods), recent, gram, np.empty(width)
+        scratch = _spans(neighbourhoods), recent, gram, np.empty(width * (width - 1) // 2 + HALF)
         neighbours.moments(neighbourhoods, summaries, data, origins, *scratch, matrices)
         return matrices[:-2]
 

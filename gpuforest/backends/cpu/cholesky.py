@@ -5,6 +5,8 @@ Factors are laid out as [row, column, system], with rows and columns padded to a
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuforest.backends.cpu.jit import aligned_zeros, inline, kernel
 from gpuforest.backends.cpu.lanes import (
     HALF,
@@ -22,13 +24,14 @@ class Cholesky(NamedTuple):
     factors: Array
     side: Array  # [row, system]
     block: Array  # for turning HALF rows of HALF systems
+    numbers: Array  # (2, HALF): those systems, and their matrices
 
     @classmethod
     def for_size(cls, size: int) -> "Cholesky":
         padded = (size // HALF + 2) * HALF
         # An odd length keeps a column's cells out of one another's cache sets.
         shapes = (padded, padded + 1, HALF), (padded, HALF), (HALF, HALF)
-        return cls(*(aligned_zeros(shape, float) for shape in shapes))
+        return cls(*(aligned_zeros(shape, float) for shape in shapes), np.zeros((2, HALF), int))
 
 
 @kernel
@@ -82,30 +85,36 @@ def _substitute(factors: Array, size: int, side: Array) -> None:
 
 
 @inline
-def _across(array: Array, system: int, offset: int, count: int, block: Array, into: Array) -> None:
+def _across(
+    array: Array, systems: Array, offset: int, count: int, block: Array, into: Array
+) -> None:
     """Copy `count` numbers from `offset` within each of HALF systems to [number, system]."""
     length = array.size // len(array)
     for first in range(0, count, HALF):
         for lane in range(HALF):
-            start = min(system + lane, len(array) - 1) * length + offset + first
+            start = systems[lane] * length + offset + first
             store(block, lane * HALF, load_half_guarded(array, start))
         store(into, first * HALF, transposed(load_block(block, 0)))
 
 
 @kernel
 def solve(matrices: Array, ridges: Array, sides: Array, work: Cholesky, solutions: Array) -> bool:
-    factors, side, block = work
+    factors, side, block, numbers = work
+    systems, shared = numbers[0], numbers[1]
     count, n_sides, size = sides.shape
     for first in range(0, count, HALF):
-        _across(ridges, first, 0, size, block, side)
+        for lane in range(HALF):
+            systems[lane] = min(first + lane, count - 1)
+            shared[lane] = systems[lane] % len(matrices)
+        _across(ridges, systems, 0, size, block, side)
         for i in range(size):
             row = factors[i]
-            _across(matrices, first, i * size, i + 1, block, row)
+            _across(matrices, shared, i * size, i + 1, block, row)
             store(row, i * HALF, load_half(row, i * HALF) + load_half(side, i * HALF))
         if not _factorise(factors, size, side):
             return False
         for which in range(n_sides):
-            _across(sides, first, which * size, size, block, side)
+            _across(sides, systems, which * size, size, block, side)
             _substitute(factors, size, side)
             for lane in range(min(HALF, count - first)):
                 for i in range(size):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.columns import prefetch_bins
 from gpuforest.backends.cpu.jit import inline, int64, kernel
-from gpuforest.backends.cpu.labels import INFLUENCES, Node
+from gpuforest.backends.cpu.labels import INFLUENCES, STRIP_ROWS, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk
@@ -55,7 +55,7 @@ class Growth(NamedTuple):
             np.zeros((2, rows + LANES)),
             np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
-            np.empty(training.X_binned.shape if seeds.level_offsets.size else (0, 0), np.uint16),
+            training.X_binned.copy() if seeds.level_offsets.size else np.empty((0, 0), np.uint16),
             Search.for_rules(training.X_binned.shape[1], rules),
             NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES),
@@ -99,11 +99,15 @@ def _partition(X_binned: Array, node: Node, split: Split, entries: Array, y: Arr
 
 @inline
 def _rank_levels(X_binned: Array, seeds: Seeds, tree: int, entries: Array, ranked: Array) -> None:
-    for entry in entries:
-        row = entry & ROW_MASK
+    """The other columns of `ranked` never change."""
+    ranks, listed = seeds.level_ranks[tree], len(entries)
+    for start in range(0, listed, STRIP_ROWS):
         for column in range(X_binned.shape[1]):
-            bin, offset = X_binned[row, column], seeds.level_offsets[column]
-            ranked[row, column] = seeds.level_ranks[tree, offset + bin] if offset >= 0 else bin
+            offset = seeds.level_offsets[column]
+            if offset >= 0:
+                for entry in entries[start : min(listed, start + STRIP_ROWS)]:
+                    row = entry & ROW_MASK
+                    ranked[row, column] = ranks[np.uint32(offset + X_binned[row, column])]
 
 
 @kernel

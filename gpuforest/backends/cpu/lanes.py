@@ -10,12 +10,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-LANES = 16
+# As many float32 as one register holds. No result depends on it.
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 HALF = 8
 
 Vector = Any  # a value of type `Lanes`, in annotations

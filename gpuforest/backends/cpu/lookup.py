@@ -81,6 +81,7 @@ def descend(
     """
     entries, reached, walkers, starts = walk
     flat, categorical = X_binned.reshape(X_binned.size), seeds.level_offsets.size > 0
+    ranks = seeds.level_ranks[tree]
     for first in range(0, count, _BLOCK):
         active = min(_BLOCK, count - first)
         for index in range(0, active, LANES):
@@ -94,9 +95,11 @@ def descend(
             for index in range(active):
                 split = int64(splits[walkers[_NODE, index]])
                 column = (split >> COLUMN_SHIFT) & 0xFFFF
-                bin = flat[np.uint64(starts[index] + column)]
-                if categorical and seeds.level_offsets[column] >= 0:
-                    bin = seeds.level_ranks[tree, seeds.level_offsets[column] + bin]
+                bin = int64(flat[np.uint64(starts[index] + column)])
+                if categorical:  # a numeric column reads the first rank, and ignores it
+                    offset = int64(seeds.level_offsets[np.uint64(column)])
+                    is_level = ~(offset >> 63)
+                    bin ^= (bin ^ ranks[np.uint64((offset + bin) & is_level)]) & is_level
                 walkers[_TEST, index], walkers[_UPPER, index] = split, split >> 32
                 walkers[_BIN, index] = bin
             if 2 * _step(walkers, active) > active:

@@ -4,7 +4,15 @@ import numpy as np
 
 from gpuforest.backends.cpu.gram import Gram, add_rows, centred_dot, prefetch_row, take_sums
 from gpuforest.backends.cpu.jit import inline, int64, kernel
-from gpuforest.backends.cpu.lanes import count_ones, lowest_one, prefetch
+from gpuforest.backends.cpu.lanes import (
+    HALF,
+    count_ones,
+    load_half,
+    load_half_guarded,
+    lowest_one,
+    prefetch,
+    store,
+)
 from gpuforest.backends.layout import Array, LocalData, Neighbourhoods, Summaries
 
 # Neighbours recur across trees. `moments` merges them in a list of this length, found through a
@@ -95,16 +103,36 @@ def _add_listed(gram: Gram, count: int, data: LocalData) -> None:
 
 
 @inline
-def _add_summary(
-    summaries: Summaries, summary: int, origin: Array, u: Array, matrix: Array
+def _add_summaries(
+    neighbourhoods: Neighbourhoods, summaries: Summaries, query: int, gram: Gram, scatter: Array
 ) -> None:
-    u[0] = 1.0
-    for i in range(len(origin)):
-        u[i + 1] = summaries.means[summary, i] - origin[i]
-    for i in range(len(u)):
-        scaled = summaries.masses[summary] * u[i]
-        for j in range(len(u)):
-            matrix[i, j] += scaled * u[j] + summaries.scatters[summary, i, j]
+    """Add their means to `gram`, as weighted rows, and sum their triangles in `scatter`."""
+    cells, trees = summaries.scatters.shape[1], neighbourhoods.found.shape[1]
+    scatter.fill(0)
+    for first in range(0, trees, LISTED):
+        count = 0
+        for tree in range(first, min(trees, first + LISTED)):
+            summary = _summary(neighbourhoods, summaries, query, tree)
+            if summary >= 0:
+                gram.rows[count], gram.weights[count] = summary, summaries.masses[summary]
+                count += 1
+        for index in range(count):
+            start, ahead = int64(gram.rows[index]) * cells, int64(gram.rows[index + 2]) * cells
+            for cell in range(0, cells, HALF):
+                prefetch(summaries.scatters, ahead + cell)
+                addend = load_half_guarded(summaries.scatters, start + cell)
+                store(scatter, cell, load_half(scatter, cell) + addend)
+        # The means end with y, so what is given as y falls past v, where nothing reads it.
+        add_rows(gram, count, summaries.means, summaries.masses)
+
+
+@inline
+def _add_triangle(scatter: Array, matrix: Array) -> None:
+    cell = 0
+    for i in range(1, len(matrix)):
+        for j in range(1, i + 1):
+            matrix[i, j] = matrix[j, i] = matrix[i, j] + scatter[cell]
+            cell += 1
 
 
 @kernel
@@ -116,10 +144,11 @@ def moments(
     spans: Array,
     recent: Array,
     gram: Gram,
-    u: Array,
+    scatter: Array,
     matrices: Array,
 ) -> None:
     members, rows, weights = neighbourhoods.leaves.members, gram.rows, gram.weights
+    width = matrices.shape[1]
     for query in range(len(origins)):
         _find_spans(neighbourhoods, query, spans)
         for i in range(origins.shape[1]):
@@ -144,11 +173,11 @@ def moments(
                 weights[place] += share
                 count += is_new
         _add_listed(gram, count, data)
-        take_sums(gram, len(u), matrices, query * len(u) * len(u))
-        for tree in range(len(spans)):
-            summary = _summary(neighbourhoods, summaries, query, tree)
-            if summary >= 0:
-                _add_summary(summaries, summary, origins[query], u, matrices[query])
+        if summaries.index.size:
+            _add_summaries(neighbourhoods, summaries, query, gram, scatter)
+        take_sums(gram, width, matrices, query * width * width)
+        if summaries.index.size:
+            _add_triangle(scatter, matrices[query])
 
 
 @kernel
@@ -211,6 +240,7 @@ def _summary_influence(
         u = summaries.means[summary, i - 1] - origin[i - 1]
         lever += direction[i] * u
         error += residual[i] * u
-        for j in range(1, len(direction)):
-            scatter += direction[i] * summaries.scatters[summary, i, j] * residual[j]
+        for j in range(1, i + 1):
+            both = direction[i] * residual[j] + (j < i) * direction[j] * residual[i]
+            scatter += summaries.scatters[summary, i * (i - 1) // 2 + j - 1] * both
     return summaries.masses[summary] * lever * error + scatter

@@ -128,7 +128,7 @@ def sum_rows(array: Array) -> Array:
 
 def solve(matrices: Array, ridges: Array, sides: Array) -> Array:
     count, n_sides, size = sides.shape
-    systems, solutions = cupy.empty(matrices.shape), sides.copy()
+    systems, solutions = cupy.empty((count, size, size)), sides.copy()
     pointers = cupy.empty((1 + n_sides, count), np.uint64)
     statuses, failures = cupy.empty(count, np.int32), cupy.zeros(1, np.int32)
     _SOLVE.spread(
@@ -136,6 +136,7 @@ def solve(matrices: Array, ridges: Array, sides: Array) -> Array:
         systems.size,
         matrices=matrices,
         ridges=ridges,
+        matrix_cells=matrices.size,
         cells=systems.size,
         systems=systems,
     )

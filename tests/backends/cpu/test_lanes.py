@@ -91,7 +91,7 @@ def test_loads_and_rounding_to_even():
     assert moves(a, places, out) == (3, 2)
     guarded = np.where(np.arange(LANES) < 5, a[LANES : 2 * LANES], 0)
     np.testing.assert_array_equal(
-        out, [a[2:34:2], a[3:35:2], guarded, a[places], a[:LANES].round()]
+        out, [a[2::2][:LANES], a[3::2][:LANES], guarded, a[places], a[:LANES].round()]
     )
 
 
