@@ -19,8 +19,9 @@ class Problem:
     queries: np.ndarray
     truth: np.ndarray
     y_test: np.ndarray | None = None
-    treatment: np.ndarray | None = None
+    treatment: np.ndarray | None = None  # integers for several arms, and otherwise floats
     fit_arguments: dict = field(default_factory=dict)
+    instrument: np.ndarray | None = None
 
 
 # Means and effects take a point a row: in (−1, 1)^p for softplus, and otherwise in (0, 1)^p.
@@ -88,3 +89,63 @@ def experiment(effect, rows, confounded=False, seed=0, columns=20, queries=2000)
     treatment = (rng.random(rows) < propensity).astype(float)
     y = baseline + treatment * effect(X) + rng.standard_normal(rows)
     return Problem(X, y, X_test, effect(X_test), treatment=treatment)
+
+
+def stepped_effect(U):
+    return 1.0 + 2 * (U[:, 0] > 0.5) - (U[:, 1] > 0.3)
+
+
+def nie_wager(setup, rows, seed=0, columns=6, queries=2000):
+    """Setups A to D of Nie and Wager, Quasi-oracle estimation of heterogeneous treatment effects."""
+    rng, shape = np.random.default_rng(seed), (rows + queries, columns)
+    X = rng.random(shape) if setup == "A" else rng.standard_normal(shape)
+    a, b, c, d, e = X.T[:5]
+    first, second, wave = np.maximum(a + b + c, 0), np.maximum(d + e, 0), np.sin(np.pi * a * b)
+    baseline, propensity, effect = {
+        "A": (wave + 2 * (c - 0.5) ** 2 + d + e / 2, wave.clip(0.1, 0.9), (a + b) / 2),
+        "B": (np.maximum(np.maximum(a + b, c), 0) + second, 0.5, a + np.logaddexp(0, b)),
+        "C": (2 * np.logaddexp(0, a + b + c), expit(-b - c), 1 + 0 * a),
+        "D": ((first + second) / 2, 1 / (1 + np.exp(-a) + np.exp(-b)), first - second),
+    }[setup]
+    t = 1.0 * (rng.random(len(X)) < propensity)
+    y = baseline + (t - 0.5) * effect + rng.standard_normal(len(X))
+    return Problem(X[:rows], y[:rows], X[rows:], effect[rows:], treatment=t[:rows])
+
+
+def clustered_trial(rows, seed=0, clusters=40, queries=2000):
+    """A coin is tossed for each cluster. Two columns and part of the noise are the cluster's."""
+    rng, groups = np.random.default_rng(seed), np.arange(rows) % clusters
+    X = np.c_[rng.normal(size=(clusters, 2))[groups], rng.normal(size=(rows, 4))]
+    t, X_test = 1.0 * (rng.random(clusters) < 0.5)[groups], rng.normal(size=(queries, 6))
+    noise = 0.7 * rng.normal(size=clusters)[groups] + rng.normal(size=rows)
+    y, effect = X[:, 0] + t * (1 + X[:, 2] / 2) + noise, 1 + X_test[:, 2] / 2
+    return Problem(X, y, X_test, effect, treatment=t, fit_arguments={"groups": groups})
+
+
+def rare_treatment(rows, seed=0, share=0.02, columns=6, queries=2000):
+    """Treatment is three times as likely where the outcome is highest as where it is lowest."""
+    rng = np.random.default_rng(seed)
+    X, X_test = rng.random((rows, columns)), rng.random((queries, columns))
+    t = 1.0 * (rng.random(rows) < share * (0.5 + X[:, 2]))
+    y = 2 * X[:, 2] + t * gentle_effect(X) + rng.standard_normal(rows)
+    return Problem(X, y, X_test, gentle_effect(X_test), treatment=t)
+
+
+def three_arms(effect, rows, seed=0, columns=10, queries=2000):
+    """The last arm's effect is the other's, of other columns and with the other sign."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((rows + queries, columns))
+    effects = np.c_[np.zeros(len(X)), effect(X), -effect(X[:, 1:])]
+    arms = (2 * X[:, 3:6] + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
+    y = 3 * X[:, 3] + effects[np.arange(len(X)), arms] + rng.standard_normal(len(X))
+    return Problem(X[:rows], y[:rows], X[rows:], effects[rows:, 1:], treatment=arms[:rows])
+
+
+def encouragement(effect, rows, seed=0, columns=10, queries=2000):
+    """An offer moves half of the rows to take a treatment, which a hidden cause of y drives too."""
+    rng = np.random.default_rng(seed)
+    X, X_test = rng.random((rows, columns)), rng.random((queries, columns))
+    offer, hidden = 1.0 * (rng.random(rows) < 0.3 + 0.4 * X[:, 2]), rng.standard_normal(rows)
+    t = 1.0 * (hidden + 1.4 * offer + X[:, 3] > 1.2)
+    y = 2 * X[:, 2] + t * effect(X) + hidden + 0.5 * rng.standard_normal(rows)
+    return Problem(X, y, X_test, effect(X_test), treatment=t, instrument=offer)

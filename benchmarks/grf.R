@@ -19,7 +19,9 @@ timed <- function(stage, work) {
 }
 
 data <- list(X = read_array("X", n), Y = drop(read_array("y", n)))
-if (kind == "causal_forest") data$W <- drop(read_array("treatment", n))
+optional <- c(W = "treatment", Z = "instrument", clusters = "groups")
+data <- c(data, lapply(optional[file.exists(optional)], function(name) drop(read_array(name, n))))
+if (kind == "multi_arm_causal_forest") data$W <- factor(data$W)
 queries <- read_array("queries", m)
 
 forest <- timed("fit", do.call(kind, c(data, fit_arguments, num.threads = threads)))
@@ -37,6 +39,6 @@ stages <- list(
   # Tunes the ridge whatever `ridge` says, so that one forest serves both comparisons.
   predict_tuned = function() default_predict(head(queries, 10000))$predictions,
   weights = function() length(get_forest_weights(forest, queries, num.threads = threads)@x),
-  average_effect = function() average_treatment_effect(forest)
+  average_effect = function() unlist(average_treatment_effect(forest)[1:2])
 )
 for (stage in arguments[-(1:2)]) write_array(stage, timed(stage, stages[[stage]]()))

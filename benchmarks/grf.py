@@ -19,6 +19,13 @@ def fewest_trees(rows):
     return 2 * math.ceil(math.log2(50 * rows))
 
 
+def effect_forest(problem):
+    """The name of grf's forest for this study."""
+    if problem.instrument is not None:
+        return "instrumental_forest"
+    return "causal_forest" if problem.truth.ndim == 1 else "multi_arm_causal_forest"
+
+
 def run(forest, problem, stages, trees, seed=0, ridge=None):
     """Fit grf's function `forest` with its defaults and run the named stages of grf.R.
 
@@ -27,8 +34,8 @@ def run(forest, problem, stages, trees, seed=0, ridge=None):
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for array in ("X", "y", "queries", "treatment"):
-            if (values := getattr(problem, array)) is not None:
+        for array in ("X", "y", "queries", "treatment", "instrument", "groups"):
+            if (values := (vars(problem) | problem.fit_arguments).get(array)) is not None:
                 (folder / array).write_bytes(values.astype(np.float64).tobytes(order="F"))
         (folder / "settings.R").write_text(
             f"n <- {len(problem.X)}; m <- {len(problem.queries)}\n"

@@ -38,8 +38,10 @@ def grf_local_linear_std(problem, trees, seed):
 
 def grf_causal(problem, trees, seed):
     """Effects at the queries, and the average effect with its standard error."""
-    outputs, _ = grf.run("causal_forest", problem, ["predict", "average_effect"], trees, seed)
-    return outputs["predict"], outputs["average_effect"]
+    stages, shape = ["predict", "average_effect"], problem.truth.shape
+    outputs, _ = grf.run(grf.effect_forest(problem), problem, stages, trees, seed)
+    effects, average = outputs["predict"], outputs["average_effect"]
+    return effects.reshape(shape, order="F"), average.reshape(2, *shape[1:])
 
 
 def sklearn_forest(problem, seed):

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from gpuforest.estimators.causal import LocalLinearCausalForest
 from gpuforest.estimators.classifier import RandomForestClassifier
+from gpuforest.estimators.instrumental import LocalLinearInstrumentalForest
 from gpuforest.estimators.loading import load
 from gpuforest.estimators.local_linear import LocalLinearForestRegressor
 from gpuforest.estimators.regressor import RandomForestRegressor
@@ -12,6 +13,7 @@ from gpuforest.estimators.regressor import RandomForestRegressor
 __all__ = [
     "LocalLinearCausalForest",
     "LocalLinearForestRegressor",
+    "LocalLinearInstrumentalForest",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "load",

@@ -9,6 +9,7 @@ import pytest
 from gpuforest import (
     LocalLinearCausalForest,
     LocalLinearForestRegressor,
+    LocalLinearInstrumentalForest,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -18,6 +19,7 @@ KINDS = {
     "classifier": RandomForestClassifier,
     "local": LocalLinearForestRegressor,
     "causal": LocalLinearCausalForest,
+    "instrumental": LocalLinearInstrumentalForest,
 }
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -36,9 +38,11 @@ def fit(model, X, y, **arguments):
     """Fit any kind of model to a numeric y. Classes are its thirds, and odd rows are treated."""
     if isinstance(model, RandomForestClassifier):
         y = np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
-    elif isinstance(model, LocalLinearCausalForest):
+    elif isinstance(model, LocalLinearCausalForest | LocalLinearInstrumentalForest):
         treatment = np.arange(len(y)) % 2
         known = {"treatment": treatment, "propensity": 0.5, "outcome_mean": 0.0}
+        if isinstance(model, LocalLinearInstrumentalForest):
+            known |= {"instrument": 2 * treatment + np.sin(np.arange(len(y))), "instrument_mean": 1}
         y, arguments = y * treatment, known | arguments
     return model.fit(X, y, **arguments)
 

@@ -28,7 +28,7 @@ def _level(value: Any) -> Level:
 
 def _counts(column: Column, kept: np.ndarray | None) -> dict[Any, int]:
     """How many of the `kept` rows have each value that any has."""
-    places, _, distinct, _ = column.coded()
+    places, distinct = column.coded()
     counts = np.bincount((places if kept is None else places[kept]).astype(np.intp) + 1)[1:]
     return {distinct[place]: int(counts[place]) for place in np.flatnonzero(counts)}
 
@@ -71,9 +71,9 @@ def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Lev
 
 def level_numbers(column: Column, levels: dict[Level, int], label: str, strict: bool) -> np.ndarray:
     """Each row's number in `levels`. A new level is missing, unless `strict` finds it misspelt."""
-    places, _, distinct, _ = column = column.coded()
-    numbers = [levels.get(_level(value), np.nan) for value in distinct]
-    numbers = np.array([*numbers, np.nan], np.float32)
+    places, distinct = column.coded()
+    found = [levels.get(_level(value), np.nan) for value in distinct]
+    numbers = np.array([*found, np.nan], np.float32)
     if np.isnan(numbers[:-1]).any():
         seen = list(map(_level, _counts(column, None)))
         texts = [{isinstance(level, str) for level in side} for side in (levels, seen)]

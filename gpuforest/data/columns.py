@@ -31,13 +31,13 @@ class Column(NamedTuple):
     def is_empty(self) -> bool:
         return bool((np.isnan(self.values) if self.distinct is None else self.values < 0).all())
 
-    def coded(self) -> "Column":
-        """With `distinct` values."""
+    def coded(self) -> tuple[np.ndarray, list[Any]]:
+        """Places and distinct values, even of plain numbers."""
         if self.distinct is not None:
-            return self
+            return self.values, self.distinct
         distinct, places = np.unique(self.values, return_inverse=True)
         gaps = distinct != distinct  # which sort last
-        return Column(np.where(gaps[places], -1, places), self.kind, distinct[~gaps].tolist())
+        return np.where(gaps[places], -1, places), distinct[~gaps].tolist()
 
 
 def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -> Iterator[Column]:
@@ -55,6 +55,20 @@ def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -
             yield _read_categorical(series.array)
         else:
             yield _read_series(nw.from_native(series, series_only=True), label(place), declared)
+
+
+def read_labelled(values: Any, label: str) -> Column | None:
+    """A series or a list of text or categories, with any `order` that it has. None for others."""
+    if getattr(getattr(values, "dtype", None), "name", None) == "category":
+        column = _read_categorical(getattr(values, "array", values))
+        return column._replace(order=tuple(column.distinct or ()))
+    if isinstance(series := nw.from_native(values, series_only=True, pass_through=True), nw.Series):
+        column = _read_series(series, label, categorical=False)
+    elif np.ndim(values) == 1 and np.asarray(values).dtype.kind in "OUT":
+        column = read_array(np.asarray(values, object), label, categorical=False)
+    else:
+        return None
+    return None if column.distinct is None else column
 
 
 def _read_categorical(array: Any) -> Column:
@@ -106,7 +120,7 @@ def _factorize_objects(values: list[Any], label: str) -> tuple[np.ndarray, list[
 
 def read_array(array: np.ndarray, label: str, categorical: bool) -> Column:
     if array.dtype.kind in "biuf":
-        return Column(array, NUMBERS).coded() if categorical else Column(array, NUMBERS)
+        return Column(array, NUMBERS)
     if array.dtype.kind in "mM":
         return read_times(array)
     return interpret(*_factorize_objects(array.tolist(), label), label, categorical)

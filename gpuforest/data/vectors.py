@@ -11,7 +11,7 @@ from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.data.columns import read_times
-from gpuforest.data.table import on_device, unwrapped
+from gpuforest.data.table import on_device, on_host, unwrapped
 
 
 def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
@@ -81,6 +81,17 @@ def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
     if (weights < 0).any():
         raise ValueError("sample_weight contains negative values.")
     return weights
+
+
+def read_subset(subset: Any, rows: int) -> np.ndarray:
+    """Positions, from those or from a mask. A 0 or a 1 for each row is a mask too."""
+    chosen = np.asarray(on_host(subset))
+    try:
+        if chosen.shape in ((rows,), (rows, 1)) and ((chosen == 0) | (chosen == 1)).all():
+            return np.flatnonzero(chosen)
+        return np.arange(rows)[chosen].ravel()
+    except (IndexError, TypeError) as error:
+        raise ValueError(f"subset must be a mask or positions of {rows} rows: {error}") from error
 
 
 def number_clusters(

@@ -7,6 +7,7 @@ from typing import Any
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.causal import LocalLinearCausalForest
 from gpuforest.estimators.classifier import RandomForestClassifier
+from gpuforest.estimators.instrumental import LocalLinearInstrumentalForest
 from gpuforest.estimators.local_linear import LocalLinearForestRegressor
 from gpuforest.estimators.random_forest import BaseRandomForest
 from gpuforest.estimators.regressor import RandomForestRegressor
@@ -19,6 +20,7 @@ _ESTIMATORS: tuple[type[BaseForest], ...] = (
     RandomForestClassifier,
     LocalLinearForestRegressor,
     LocalLinearCausalForest,
+    LocalLinearInstrumentalForest,
 )
 
 

@@ -92,8 +92,3 @@ def check_parameters(parameters: dict[str, Any], tunable: tuple[str, ...] = ()) 
             raise ValueError(
                 f"{name} must be {' or '.join(text for text, _ in checks)}, got {value!r}."
             )
-
-
-def check_level(level: float) -> None:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise ValueError(f"level must be between 0 and 1, got {level!r}.")

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from gpuforest.backends.layout import Array
 from gpuforest.estimators.base import BaseForest
-from gpuforest.estimators.parameters import check_level
 from gpuforest.estimators.request import warn_of_gaps
+from gpuforest.inference.summary import check_level
 from gpuforest.training import spread
 from gpuforest.training.settings import splittable
 

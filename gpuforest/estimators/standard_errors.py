@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from scipy.special import ndtri
-
 from gpuforest.backends.layout import Array
 from gpuforest.estimators.base import BaseForest
-from gpuforest.estimators.parameters import check_level
 from gpuforest.estimators.request import Request, warn_of_gaps
+from gpuforest.inference.summary import normal_reach
 
 
 class StandardErrorsMixin(BaseForest):
@@ -46,10 +44,10 @@ class StandardErrorsMixin(BaseForest):
 
     def confidence_interval(self, X: Any = None, level: float = 0.95) -> Array:
         """Bounds (m, 2) for what `predict` estimates. None means the training rows, out of bag."""
-        check_level(level)
+        errors_reached = normal_reach(level)
         with self._request(X, out_of_bag=True) as request:
             estimates, errors = _with_errors(request)
-            reach = float(ndtri(0.5 + level / 2)) * errors
+            reach = errors_reached * errors
             bounds = request.xp.stack([estimates - reach, estimates + reach], axis=2)
             return request.shaped(request.model.within_support(bounds))
 

@@ -1,28 +1,60 @@
-"""Average effects, from doubly robust scores."""
-
-from typing import NamedTuple
+"""Average effects, over all rows or with the weights of a target."""
 
 import numpy as np
 
-from gpuforest.backends.layout import Array
+from gpuforest.inference.contrast import Contrast
+from gpuforest.inference.overlap import refuse_unmatched
+from gpuforest.inference.summary import Summary
+
+_TERMS = {
+    "all": "average effect",
+    "treated": "effect on the treated",
+    "control": "effect on the controls",
+    "overlap": "effect on the overlap",
+}
 
 
-class AverageEffect(NamedTuple):
-    estimate: float
-    std_error: float
+def average_effect(contrast: Contrast, target: str) -> Summary:
+    if not isinstance(target, str) or target not in _TERMS:
+        raise ValueError(f"target must be one of {list(_TERMS)}, got {target!r}.")
+    if target == "all":
+        refuse_unmatched(contrast)
+        estimate, error = contrast.sample.mean(contrast.scores)
+    elif target == "overlap":
+        estimate, error = _on_overlap(contrast.of_both_arms())
+    else:
+        estimate, error = _on_one_arm(contrast.of_both_arms(), 1 if target == "treated" else -1)
+    return Summary.of(estimate, error, [_TERMS[target]])
 
 
-def effect_scores(effects: Array, y: Array, t: Array, variances: Array) -> Array:
-    """Doubly robust scores, from centred y and t, and the variance of t given x."""
-    return effects + t * (y - effects * t) / variances
+def _on_overlap(contrast: Contrast) -> tuple[float, float]:
+    """Robinson's regression, which weighs each row's effect by its treatment's variance."""
+    sample, ones = contrast.sample, np.ones(len(contrast.t))
+    if not np.ptp(contrast.z) > 0:
+        raise ValueError("No overlap: in these rows, nothing moves the treatment once x is known.")
+    X, Z = np.c_[ones, contrast.t], np.c_[ones, contrast.z]
+    estimates, errors = sample.regress(contrast.y, X, Z, jackknife=sample.n_clusters == len(ones))
+    return estimates[1], errors[1]
 
 
-def average_score(scores: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> AverageEffect:
-    """A weighted mean, and its standard error with the rows of a cluster taken together."""
-    estimate = np.average(scores, weights=weights)
-    _, clusters = np.unique(clusters, return_inverse=True)
-    deviations = np.bincount(clusters, weights * (scores - estimate)) / weights.sum()
-    if (count := len(deviations)) < 2:
-        raise ValueError("An average effect needs at least two rows or groups of positive weight.")
-    variance = deviations @ deviations * count / (count - 1)
-    return AverageEffect(float(estimate), float(np.sqrt(variance)))
+def _on_one_arm(contrast: Contrast, side: int) -> tuple[float, float]:
+    """The arm's mean effect, corrected by its residuals less those of the other arm's rows, which
+    are weighted by their odds of being in this one.
+    """
+    sample, sides, chances = contrast.sample, contrast.sides, contrast.chances
+    if sides is None or chances is None:
+        raise ValueError(
+            'With a dose or an instrument there are no arms, so target must be "all" or "overlap".'
+        )
+    refuse_unmatched(contrast, side)
+    own, (other_chance, own_chance) = sides == side, chances.T[::side]
+    odds = ~own * own_chance / np.where(own, 1.0, other_chance)
+    if not odds.any():
+        raise ValueError("No overlap: no row of the other arm had any chance of being in this one.")
+    own, odds = (each / (sample.weights @ each) for each in (own, odds))
+    mean = sample.weights @ (own * contrast.effects)
+    corrections = side * (own - odds) * contrast.residuals / contrast.step
+    mean_error = np.hypot.reduce(sample.weights * own * (contrast.effects - mean))
+    return mean + sample.weights @ corrections, np.hypot(
+        mean_error, sample.error_of_sum(corrections)
+    )

@@ -16,6 +16,7 @@ _KINDS = {
     "LocalLinearForestRegressor": "local linear forest",
     "LocalLinearCausalForest": "causal forest",
 }
+_ROUNDING = 1e-6
 _TREATMENTS = {"LocalModel": 0, "EffectModel": 1}
 # Each array's name in format 2, and its path in format 1: from "fitted", or from one of its models.
 _ARRAYS = {
@@ -94,7 +95,31 @@ def migrate(archive: Archive) -> Archive:
             count, axis=1
         )
         renamed[folder + "feature_ranges"] = np.array([[-1e100], [1e100]]).repeat(count, axis=1)
-    return Archive(fields, archive.arrays | renamed)
+    arrays = archive.arrays | renamed
+    if fields["kind"].startswith("causal"):
+        _restore_study(fields["attributes"], arrays)
+    if fields["kind"].startswith(("causal", "local")):
+        fields["attributes"]["n_estimators_"] = len(arrays["forests/0/keys"])
+    return Archive(fields, arrays)
+
+
+def _restore_study(attributes: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """The outcome and the treatment, which were kept only less their expectations."""
+    folder = "forests/0/equations/0/"
+    outcome_mean, propensity = (
+        arrays[attributes[name]["array"]] for name in ("outcome_mean_", "propensity_")
+    )
+    treatment = propensity + arrays[folder + "design"][:, len(arrays[folder + "feature_columns"])]
+    ends = treatment.min(), treatment.max()
+    nearest = np.where(treatment < np.mean(ends), *ends)
+    if abs(treatment - nearest).max() < _ROUNDING * np.ptp(ends):
+        treatment = nearest
+    for name, array in (
+        ("outcome_", outcome_mean + arrays[folder + "y"]),
+        ("treatment_", treatment),
+    ):
+        attributes[name], arrays[f"attributes/{name}"] = {"array": f"attributes/{name}"}, array
+    attributes["arms_"] = None
 
 
 def _equation(model: Any) -> dict[str, Any]:

@@ -1,38 +1,141 @@
-"""Expected values given x, out of bag, by which a causal forest centres its columns."""
+"""Expected values given x, out of bag, by which a forest of effects centres its columns.
 
-from gpuforest.backends.layout import Array
+Scores divide by some of these, so noise in them is costly. Those are calibrated: they keep only as
+much of a forest's variation as surely predicts their target, and are otherwise a constant.
+Arguments and results are on the host.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import expit, log_expit, logit
+
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
+from gpuforest.data.treatments import Treatment
+from gpuforest.inference.sample import Sample
 from gpuforest.local.equation import Equation
 from gpuforest.training.outliers import tame_outcomes
-from gpuforest.training.settings import LocalSettings, Settings
+from gpuforest.training.settings import FEWEST_TREES, LEAF_SIZES, LocalSettings, Settings
 from gpuforest.training.train import train
 
-# As in grf, a forest that only centres has a quarter of the trees: its errors enter at second
-# order.
-_TREE_SHARE, _FEWEST_TREES = 4, 32
+# As in grf, a forest that only centres has at most a quarter of the trees: its errors enter at
+# second order.
+_TREE_SHARE = 4
+_LEAST_LEAF = 15  # for what is divided by
+_DOUBT = (
+    1.5  # standard errors, within which a forest's agreement with its target counts for nothing
+)
+_CALIBRATION_ROWS, _STEEPEST = 2**16, 4
 
 
-def expected(
-    runtime: Runtime, data: Dataset, target: Array, n_trees: int, seed: int, linear: bool
-) -> Array:
-    """To centre a forest of `n_trees`. Unless `linear`, it keeps to the target's range."""
-    local = LocalSettings(linear_features="auto" if linear else [])
-    settings = Settings(max(_FEWEST_TREES, n_trees // _TREE_SHARE), seed, local=local)
-    # Wild values are left out: spread over their neighbours, they would make those wild too.
-    tame = tame_outcomes(runtime, data, Equation(target[:, None]), settings)
-    forest = train(runtime, data, Equation(tame), settings)
-    means = forest.predict_oob(runtime)[:, 0]
-    return runtime.xp.where(runtime.xp.isnan(means), target.mean(), means)
+@dataclass
+class Centring:
+    runtime: Runtime
+    data: Dataset
+    n_trees: int  # of the forest that is to be centred
+    seed: int  # of the last forest that was grown
 
+    @property
+    def kept(self) -> np.ndarray | slice:
+        return slice(None) if self.data.kept is None else self.data.kept
 
-def expected_outcome(
-    runtime: Runtime, data: Dataset, y: Array, t: Array, propensity: Array, n_trees: int, seed: int
-) -> Array:
-    """The treatment's rough share of y is centred by the propensity itself. An error in the
-    propensity is then in both centrings and cancels, where it would shrink the effects.
-    """
-    centred, outcome = data.keep(runtime, t - propensity), data.keep(runtime, y)
-    spread = float((centred**2).sum())
-    rough = float((centred * (outcome - outcome.mean())).sum()) / spread if spread else 0.0
-    return expected(runtime, data, y - rough * t, n_trees, seed, linear=True) + rough * propensity
+    @cached_property
+    def sample(self) -> Sample:
+        """Of the rows that are `kept`."""
+        weights, clusters = map(
+            self.runtime.backend.to_host, (self.data.weights, self.data.clusters)
+        )
+        return Sample.of_rows(weights, clusters, np.arange(len(self.data.X_binned))[self.kept])
+
+    def treatment(self, treatment: Treatment) -> np.ndarray:
+        """(n, k): its expected columns."""
+        if (doses := treatment.doses) is None:
+            return self._shrunk(treatment.values, linear=True)[:, None]
+        if len(doses) == 2:
+            return doses[0] + np.diff(doses) * self._chance(treatment.values == doses[1])[:, None]
+        chances = np.transpose([self._chance(treatment.values == dose) for dose in doses])
+        return chances[:, 1:] / chances.sum(axis=1, keepdims=True)
+
+    def outcome(self, y: np.ndarray, t: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """The treatments' rough share of y is centred by their `expected` values themselves. An
+        error in those is then in both centrings and cancels, where it would shrink the effects.
+        """
+        outcome = y[self.kept]
+        rough = np.linalg.lstsq((t - expected)[self.kept], outcome - outcome.mean())[0]
+        return self._fits(y - t @ rough, linear=True, least_leaf=1) + expected @ rough
+
+    def covariance(self, t: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Given x, of two centred columns."""
+        return self._shrunk(t * z, linear=False)
+
+    def _fits(self, target: np.ndarray, linear: bool, least_leaf: int = _LEAST_LEAF) -> np.ndarray:
+        """Unless `linear`, they keep to the target's range."""
+        runtime, data, self.seed = self.runtime, self.data, self.seed + 1
+        settings = Settings(
+            max(FEWEST_TREES, self.n_trees // _TREE_SHARE),
+            self.seed,
+            leaf_sizes=tuple(size for size in LEAF_SIZES if size >= least_leaf),
+            local=LocalSettings(linear_features="auto" if linear else []),
+            thrifty=True,
+        )
+        # Wild values are left out: spread over their neighbours, they would make those wild too.
+        whole = Equation(data.mask(runtime, runtime.backend.asarray(target[:, None])))
+        forest = train(
+            runtime, data, Equation(tame_outcomes(runtime, data, whole, settings)), settings
+        )
+        fits = runtime.backend.to_host(forest.predict_oob(runtime))[:, 0]
+        return np.where(np.isnan(fits), self._mean(target), fits)
+
+    def _mean(self, values: np.ndarray) -> float:
+        return float(self.sample.weights @ values[self.kept])
+
+    def _trust(self, target: np.ndarray, fits: np.ndarray) -> float:
+        """From 0 to 1, as the fits' agreement with the target passes from chance to certainty."""
+        products = (target - self._mean(target)) * (fits - self._mean(fits))
+        sureness = self.sample.sureness(products[self.kept])
+        return 1 - (_DOUBT / sureness) ** 2 if sureness > _DOUBT else 0.0
+
+    def _shrunk(self, target: np.ndarray, linear: bool) -> np.ndarray:
+        """The fits, moved towards the mean as far as a regression of the target on them says."""
+        fits, mean = self._fits(target, linear), self._mean(target)
+        if not (trust := self._trust(target, fits)):
+            return np.full(len(fits), mean)
+        centred = fits - self._mean(fits)
+        slope = trust * self._mean(centred * (target - mean)) / self._mean(centred**2)
+        return mean + (min(slope, 1.0) * (fits - mean) if not linear else slope * centred)
+
+    def _chance(self, taken: np.ndarray) -> np.ndarray:
+        """Platt's scaling of the fits' log odds. No chance is below what the sample could show."""
+        fits, mean = self._fits(1.0 * taken, linear=False), self._mean(taken)
+        if not (trust := self._trust(1.0 * taken, fits)):
+            return np.full(len(fits), mean)
+        least = min(mean, 1 - mean, 1 / self.sample.n_clusters) / 2
+        odds = logit(np.clip(fits, least, 1 - least))
+        # Each arm is thinned by itself, so that a rare one keeps all its rows.
+        arms = []
+        for own in (taken[self.kept], ~taken[self.kept]):
+            step = 1 + own.sum() // _CALIBRATION_ROWS
+            weights = self.sample.weights[own]
+            arms.append(
+                (
+                    odds[self.kept][own][::step],
+                    weights[::step] * weights.sum() / weights[::step].sum(),
+                )
+            )
+
+        def intercept(slope: float) -> float:
+            def excess(shift: float) -> float:
+                return sum(weights @ expit(shift + slope * x) for x, weights in arms) - mean
+
+            reach = 1 + slope * abs(odds).max()
+            return float(brentq(excess, logit(mean) - reach, logit(mean) + reach))
+
+        def loss(slope: float) -> float:
+            shift, signed = intercept(slope), zip((1, -1), arms, strict=True)
+            return -sum(w @ log_expit(sign * (shift + slope * x)) for sign, (x, w) in signed)
+
+        best = minimize_scalar(loss, bounds=(0, _STEEPEST), options={"xatol": 1e-3}).x
+        return np.clip(expit(intercept(trust * best) + trust * best * odds), least, 1 - least)

@@ -43,9 +43,8 @@ def _stacked(penalties: list[Penalty]) -> Penalty:
         first, ridge=1.0, shares=np.stack([each.ridge * each.shares for each in penalties])
     )
     if first.fold_shares is not None:
-        together.fold_shares = np.stack(
-            [np.multiply(each.ridge, each.fold_shares) for each in penalties]
-        )
+        ridges = np.array([each.ridge for each in penalties])[:, None, None]
+        together.fold_shares = ridges * np.array([each.fold_shares for each in penalties])
     return together
 
 

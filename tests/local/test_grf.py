@@ -9,7 +9,6 @@ from gpuforest.backends import get_backend
 from gpuforest.backends.layout import Leaves, Neighbourhoods
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch
-from gpuforest.inference.averages import average_score, effect_scores
 from gpuforest.local.equation import Equation
 from gpuforest.local.features import Features
 from gpuforest.local.model import LocalModel
@@ -88,10 +87,3 @@ def test_forest_weights(device, oob):
         parts = backend.weight_rows(neighbourhoods_of("regression", oob, put), *absent, 120)
         A = get_backend("cpu").csr(*map(backend.to_host, parts), 120)
     np.testing.assert_allclose(A.toarray(), expected, rtol=0, atol=1e-12)
-
-
-def test_average_effect():
-    variances = GRF["propensity"] * (1 - GRF["propensity"])
-    scores = effect_scores(GRF["causal_plain_oob_prediction"], CENTRED_Y, CENTRED_T, variances)
-    average = average_score(scores, np.ones(120), np.arange(120))
-    np.testing.assert_allclose(average, GRF["average_effect"], rtol=1e-10)

@@ -31,7 +31,8 @@ class Cholesky(NamedTuple):
         padded = (size // HALF + 2) * HALF
         # An odd length keeps a column's cells out of one another's cache sets.
         shapes = (padded, padded + 1, HALF), (padded, HALF), (HALF, HALF)
-        return cls(*(aligned_zeros(shape, float) for shape in shapes), np.zeros((2, HALF), int))
+        factors, side, block = (aligned_zeros(shape, float) for shape in shapes)
+        return cls(factors, side, block, np.zeros((2, HALF), int))
 
 
 @kernel

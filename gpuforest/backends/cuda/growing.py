@@ -110,8 +110,9 @@ class _Grower:
         }
 
     def _work(self, tier: Tier, blocks: int = 0) -> dict[str, Any]:
+        spilled = self.build.spilled_bytes(tier)
         return {
-            "spilled": cupy.empty((blocks, self.build.spilled_bytes(tier)), np.uint8),
+            "spilled": cupy.empty((blocks, spilled), np.uint8) if blocks and spilled else None,
             "staged_rows": tier.rows,
             "staged_bytes": tier.rows * self.build.row_bytes,
             "scratch_bytes": self.build.scratch_bytes(tier),
