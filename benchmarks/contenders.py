@@ -38,9 +38,8 @@ def _random_forest(module, job):
 
 
 def _estimator_stages(model, problem):
-    treatment = [] if problem.treatment is None else [problem.treatment]
     return {
-        "fit": lambda: model.fit(problem.X, problem.y, *treatment, **problem.fit_arguments),
+        "fit": lambda: model.fit(problem.X, problem.y, *problem.factors, **problem.fit_arguments),
         "predict": lambda: model.predict(problem.queries),
         "predict_one": lambda: model.predict(problem.queries[:1]),
     }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 
@@ -19,9 +20,17 @@ class Problem:
     queries: np.ndarray
     truth: np.ndarray
     y_test: np.ndarray | None = None
-    treatment: np.ndarray | None = None  # integers for several arms, and otherwise floats
+    treatment: np.ndarray | None = None  # a dose, or if `truth` has columns, arms from 0
     fit_arguments: dict = field(default_factory=dict)
     instrument: np.ndarray | None = None
+
+    @property
+    def factors(self):
+        """What `fit` takes after y."""
+        if self.treatment is None:
+            return []
+        treatment = self.treatment if self.truth.ndim == 1 else pd.Categorical(self.treatment)
+        return [treatment] if self.instrument is None else [treatment, self.instrument]
 
 
 # Means and effects take a point a row: in (−1, 1)^p for softplus, and otherwise in (0, 1)^p.
@@ -96,7 +105,7 @@ def stepped_effect(U):
 
 
 def nie_wager(setup, rows, seed=0, columns=6, queries=2000):
-    """Setups A to D of Nie and Wager, Quasi-oracle estimation of heterogeneous treatment effects."""
+    """Setups A to D of Nie and Wager (2021), on the quasi-oracle estimation of effects."""
     rng, shape = np.random.default_rng(seed), (rows + queries, columns)
     X = rng.random(shape) if setup == "A" else rng.standard_normal(shape)
     a, b, c, d, e = X.T[:5]
@@ -122,13 +131,15 @@ def clustered_trial(rows, seed=0, clusters=40, queries=2000):
     return Problem(X, y, X_test, effect, treatment=t, fit_arguments={"groups": groups})
 
 
-def rare_treatment(rows, seed=0, share=0.02, columns=6, queries=2000):
+def rare_treatment(rows, seed=0, share=0.02, known=False, columns=6, queries=2000):
     """Treatment is three times as likely where the outcome is highest as where it is lowest."""
     rng = np.random.default_rng(seed)
     X, X_test = rng.random((rows, columns)), rng.random((queries, columns))
-    t = 1.0 * (rng.random(rows) < share * (0.5 + X[:, 2]))
+    propensity = share * (0.5 + X[:, 2])
+    t = 1.0 * (rng.random(rows) < propensity)
     y = 2 * X[:, 2] + t * gentle_effect(X) + rng.standard_normal(rows)
-    return Problem(X, y, X_test, gentle_effect(X_test), treatment=t)
+    given = {"propensity": propensity} if known else {}
+    return Problem(X, y, X_test, gentle_effect(X_test), treatment=t, fit_arguments=given)
 
 
 def three_arms(effect, rows, seed=0, columns=10, queries=2000):

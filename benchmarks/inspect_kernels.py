@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.workloads import Job, make_problem
 from gpuforest import LocalLinearForestRegressor, RandomForestRegressor
 from gpuforest.backends import get_backend
 from tests.harness import activity, emulated_gpu
@@ -38,6 +39,8 @@ def print_launches(rows, trees):
     common = {"n_estimators": trees, "min_samples_leaf": 5, "device": "cuda", "random_state": 0}
     forest = RandomForestRegressor(**common)
     local = LocalLinearForestRegressor(honest=True, split_rule="cart", ridge=0.1, **common)
+    default = LocalLinearForestRegressor(trees, device="cuda", random_state=0)
+    table = make_problem(Job("forest", rows=rows, queries=1, frame=True))
     calls = {
         "random forest fit": lambda: forest.fit(X, y),
         "random forest predict": lambda: forest.predict(queries),
@@ -45,15 +48,18 @@ def print_launches(rows, trees):
         "local linear predict": lambda: local.predict(queries),
         "  with standard errors": lambda: local.predict(queries, return_std=True),
         "forest_weights": lambda: local.forest_weights(queries),
+        "default fit": lambda: default.fit(X, y),
+        "forest fit from a frame": lambda: forest.fit(table.X, table.y, **table.fit_arguments),
     }
-    print(f"{'':26}{'kernels':>11}{'CuPy calls':>11}{'syncs':>11}")
+    print(f"{'':26}{'kernels':>11}{'CuPy calls':>11}{'syncs':>11}{'distinct':>11}")
     with emulated_gpu():
         get_backend("cuda")  # its check is no part of any call
     for title, call in calls.items():
         with emulated_gpu():
             call()
             counts = (activity.launches, activity.array_calls, activity.synchronisations)
-            print(f"{title:26}" + "".join(f"{count.total():11}" for count in counts))
+            totals = [*(count.total() for count in counts), len(counts[0]) + len(counts[1])]
+            print(f"{title:26}" + "".join(f"{total:11}" for total in totals))
 
 
 def main():

@@ -67,8 +67,8 @@ class Study:
                 parameters[name] = _literal(text)
             else:
                 warnings.warn(f"{estimator} has no parameter {name!r} to set", stacklevel=1)
-        treatment = [] if problem.treatment is None else [problem.treatment]
-        return model.set_params(**parameters).fit(problem.X, problem.y, *treatment)
+        model.set_params(**parameters)
+        return model.fit(problem.X, problem.y, *problem.factors, **problem.fit_arguments)
 
 
 def _literal(text):

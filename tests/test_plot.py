@@ -114,3 +114,25 @@ def test_mistakes_are_named(model):
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+def test_pictures_of_a_study():
+    arms = np.array(["control", "x", "z"])[np.arange(ROWS) % 3]
+    model = LocalLinearCausalForest(**SETTINGS).fit(X, y + 5 * (arms == "z"), arms)
+    ax = plot.fit_along(model, X, "a", y)
+    assert_allclose([line.get_ydata().mean() for line in ax.lines], [0, 5], atol=0.5)
+    assert len(ax.collections) == 2  # the bands, and no outcomes
+
+    bars = plot.overlap(model).containers
+    assert_allclose([each.datavalues.sum() for each in bars], [1, 1, 1])
+    assert_allclose(
+        [line.get_xdata()[0] for line in plot.effects(model).lines], model.effects_.mean(axis=0)
+    )
+    ranking = model.rank_average_treatment_effect(X.a)
+    assert_allclose(
+        plot.ranking_curve(ranking).lines[1].get_ydata(), ranking.curve[1].estimate[:, 1]
+    )
+
+    dose = LocalLinearCausalForest(**SETTINGS).fit(X, y, np.sin(np.arange(ROWS)))
+    drawn = plot.overlap(dose).collections[0].get_offsets()
+    assert_allclose(np.sort(drawn, axis=0), np.sort(np.c_[dose.propensity_, dose.treatment_], 0))

@@ -105,3 +105,8 @@ class Treatment(NamedTuple):
             low, high = (0, 1) if self.arms else self.doses
             raise ValueError(f"{name} must lie between {low:g} and {high:g}.")
         return expected
+
+
+def contrast_names(arms: list[Level] | None) -> list[str]:
+    """One for each arm after the control, and none for a dose."""
+    return [f"{arm} vs {arms[0]}" for arm in arms[1:]] if arms else []

@@ -16,8 +16,8 @@ class LocalLinearCausalForest(BaseEffectForest):
 
     Parameters are those of `LocalLinearForestRegressor`, without `split_rule`, `additive`,
     `n_stages`, `blend` and `honest`. `min_samples_leaf` counts the rows on each side of a node's
-    mean treatment, and "auto" is the fourth root of n, and at least 5. ``linear_features=[]`` gives
-    the plain causal forest.
+    mean treatment, and "auto" is the fourth root of n, or less for a rare arm.
+    ``linear_features=[]`` gives the plain causal forest.
 
     Attributes
     ----------

@@ -24,7 +24,8 @@ from gpuforest.training.fitted import FittedModel
 # Effects are harder to split on than means, so three quarters of a tree's rows choose its splits.
 # Against a half, that lowers the error and lifts the coverage of 95% intervals by about a tenth.
 _HONESTY_FRACTION = 0.75
-_LEAST_LEAF = 5
+_USUAL_LEAF, _WEAKEST_CORRELATION = 5, 0.25
+_RARITY = 0.75  # the power of a rare arm's variance by which leaves shrink; set for 90% coverage
 _SCORING_TREES = 500  # of the forest whose centring `score` uses, whichever model it scores
 
 
@@ -86,9 +87,7 @@ class BaseEffectForest(BaseLocalForest, StandardErrorsMixin, SummariesMixin):
         divisors = _divisors(study)
         columns = [data.mask(runtime, backend.asarray(each)) for each in (y[:, None], t, z)]
         equation = Equation(columns[0], columns[1], columns[2] if study.instrument else None)
-        # Leaves that are tuned for error would carry a bias that intervals do not cover.
-        leaf = max(_LEAST_LEAF, round(data.n_clusters**0.25))
-        settings = self._settings(seed, (leaf,), _HONESTY_FRACTION)
+        settings = self._settings(seed, (_leaf_size(study),), _HONESTY_FRACTION)
         forests = train_forests(
             runtime, data, equation, settings, n_stages=1 if self._bare else None
         )
@@ -193,6 +192,27 @@ def _given_mean(centring: Centring, factor: Treatment, given: Any, name: str) ->
     if factor.doses is not None:
         overlap.refuse_impossible(factor.places[kept], factor.chances(expected[kept]), name)
     return expected
+
+
+def _leaf_size(study: _Study) -> int:
+    """Not tuned: leaves that are best for the error carry a bias that intervals do not cover.
+
+    A leaf needs that many rows of each arm, so a rare arm would make it wide, and biased. An
+    instrument carries less evidence in each row than the treatment would, and needs more of them.
+    """
+    sample, kept, factor = (
+        study.centring.sample,
+        study.centring.kept,
+        study.instrument or study.treatment,
+    )
+    size = max(_USUAL_LEAF, sample.n_clusters**0.25)
+    if factor.doses is not None:
+        share = np.bincount(factor.places[kept]).min() / len(sample.weights)
+        size *= (4 * share * (1 - share)) ** _RARITY
+    if study.instrument:
+        _, t, z = (each[kept].ravel() for each in study.centred())
+        size /= max(abs(np.corrcoef(t, z)[0, 1]), _WEAKEST_CORRELATION)
+    return max(1, round(size))
 
 
 def _divisors(study: _Study) -> np.ndarray:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.data.terms import read_terms
-from gpuforest.data.treatments import Treatment
+from gpuforest.data.treatments import Treatment, contrast_names
 from gpuforest.data.vectors import read_numbers, read_subset
 from gpuforest.estimators.base import BaseForest
 from gpuforest.inference import projections
@@ -114,6 +114,20 @@ class SummariesMixin(BaseForest):
     ) -> Summary:
         """``summarise(contrast, its training rows, its number)`` for each arm but the control."""
         check_is_fitted(self)
+        (sample, rows), summaries = self._sample(subset), []
+        for arm, contrast in enumerate(self._contrasts(sample, rows)):
+            if subset is not None:
+                refuse_selected(contrast)
+            summaries.append(summarise(contrast, rows, arm))
+        names = contrast_names(self.arms_)
+        if len(summaries) > 1:
+            return Summary.side_by_side(summaries, names)
+        if names and len(summaries[0].terms) == 1:
+            summaries[0].terms = [f"{summaries[0].terms[0]}: {names[0]}"]
+        return summaries[0]
+
+    def _sample(self, subset: Any) -> tuple[Sample, np.ndarray]:
+        """The rows of a subset that have any weight, and their places."""
         backend, first, count = get_backend(self.device_), self._model.first, len(self.scores_)
         with backend.activate():
             weights, clusters = map(
@@ -122,24 +136,17 @@ class SummariesMixin(BaseForest):
         rows = np.arange(count) if subset is None else read_subset(subset, count)
         if len(rows := rows[clusters[rows] >= 0] if clusters.size else rows) == 0:
             raise ValueError("subset has no rows of positive weight.")
-        sample, summaries = Sample.of_rows(weights, clusters, rows), []
-        for arm, contrast in enumerate(self._contrasts(sample, rows)):
-            if subset is not None:
-                refuse_selected(contrast)
-            summaries.append(summarise(contrast, rows, arm))
-        names = [f"{arm} vs {self.arms_[0]}" for arm in self.arms_[1:]] if self.arms_ else []
-        if len(summaries) > 1:
-            return Summary.side_by_side(summaries, names)
-        if names and len(summaries[0].terms) == 1:
-            summaries[0].terms = [f"{summaries[0].terms[0]}: {names[0]}"]
-        return summaries[0]
+        return Sample.of_rows(weights, clusters, rows), rows
+
+    def _effects(self) -> np.ndarray:
+        """A model of format 1 did not keep them."""
+        return self.effects_ if hasattr(self, "effects_") else np.nan_to_num(self.predict_oob())
 
     def _contrasts(self, sample: Sample, rows: np.ndarray) -> Iterator[Contrast]:
         treatment = Treatment(self.treatment_, self.arms_)
-        # A model of format 1 did not keep its effects.
-        effects = self.effects_ if hasattr(self, "effects_") else np.nan_to_num(self.predict_oob())
         effects, scores, expected = (
-            each[rows].reshape(len(rows), -1) for each in (effects, self.scores_, self.propensity_)
+            each[rows].reshape(len(rows), -1)
+            for each in (self._effects(), self.scores_, self.propensity_)
         )
         expected = expected[:, -effects.shape[1] :]
         t = treatment.columns[rows] - expected

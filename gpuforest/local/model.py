@@ -90,7 +90,10 @@ class LocalModel:
         )
 
     def live(self, runtime: Runtime) -> "LocalModel":
-        """A model with the same estimates, without the features that the penalty switches off."""
+        """The model without the features that its penalty switches off.
+
+        Its estimates are the same, except that those features no longer serve as instruments.
+        """
         if self._live is None:
             self._live = runtime.finished(self._without_idle_features(runtime))
         return self._live

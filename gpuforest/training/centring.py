@@ -104,8 +104,10 @@ class Centring:
         if not (trust := self._trust(target, fits)):
             return np.full(len(fits), mean)
         centred = fits - self._mean(fits)
-        slope = trust * self._mean(centred * (target - mean)) / self._mean(centred**2)
-        return mean + (min(slope, 1.0) * (fits - mean) if not linear else slope * centred)
+        slope = self._mean(centred * (target - mean)) / self._mean(centred**2)
+        if linear:  # a dose, which nothing divides by
+            return mean + slope * centred
+        return mean + min(trust * slope, 1.0) * (fits - mean)  # a variance stays positive
 
     def _chance(self, taken: np.ndarray) -> np.ndarray:
         """Platt's scaling of the fits' log odds. No chance is below what the sample could show."""
@@ -113,7 +115,15 @@ class Centring:
         if not (trust := self._trust(1.0 * taken, fits)):
             return np.full(len(fits), mean)
         least = min(mean, 1 - mean, 1 / self.sample.n_clusters) / 2
-        odds = logit(np.clip(fits, least, 1 - least))
+        # Where no neighbour was in an arm, the share of such rows that are in it is the better
+        # guess.
+        low, high = (
+            np.clip(
+                self._mean(own & beyond) / (self._mean(beyond) or 1.0), least, self._mean(own) / 2
+            )
+            for own, beyond in ((taken, fits < least), (~taken, fits > 1 - least))
+        )
+        odds = logit(np.clip(fits, low, 1 - high))
         # Each arm is thinned by itself, so that a rare one keeps all its rows.
         arms = []
         for own in (taken[self.kept], ~taken[self.kept]):

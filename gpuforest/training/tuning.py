@@ -17,6 +17,9 @@ from gpuforest.training.out_of_bag import OutOfBagFits
 
 # A true likelihood has rows / 2 for its exponent. This is half as sure.
 _TEMPERING = 4
+# An effect's loss is nearly all noise, so its curve is flat, and a penalty that is too light costs
+# far more than one that is too heavy.
+_LEVEL_FOR_EFFECTS = 0.8
 _SIGNAL = 0.005, 2  # a gain of this share of the error, plus so many standard errors
 # Pilots leave the tuning rows out altogether, if that loses no more than one cluster in so many.
 SPARED = 12
@@ -119,9 +122,10 @@ class Tuner:
         return np.exp((1 - means / means.min()) * rows / _TEMPERING)
 
     def best(self, errors: np.ndarray) -> int:
-        """The median of ascending penalties, by their support."""
+        """The median of ascending penalties, by their support. Effects take a heavier one."""
         cumulative = np.cumsum(self.support(errors))
-        return int(np.searchsorted(cumulative, cumulative[-1] / 2))
+        level = _LEVEL_FOR_EFFECTS if self.model.blocks.treatments else 0.5
+        return int(np.searchsorted(cumulative, level * cumulative[-1]))
 
     def mean(self, errors: np.ndarray) -> float:
         known = ~np.isnan(errors)

@@ -83,3 +83,14 @@ def test_in_free_text_another_spelling_is_a_new_level():
         pd.DataFrame({"area": ["nurse", level], "other": x[:2]}) for level in (" nurse", None)
     )
     np.testing.assert_array_equal(model.predict(new), model.predict(missing))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_row_alone_is_read_as_in_a_batch(frame):
+    shops = [["p", "q", None, "r"][row % 4] for row in range(300)]
+    cells = {"shop": shops, "open": (x > 0.3).tolist(), "size": np.where(x < 0.2, np.nan, x)}
+    y = x + np.arange(300) % 4
+    model = make("regressor", 4).fit(frame(cells), y)
+    queries = frame(cells | {"shop": ["new", *shops[1:]]})
+    alone = [model.predict(queries[row : row + 1])[0] for row in range(12)]
+    np.testing.assert_array_equal(alone, model.predict(queries)[:12])

@@ -96,6 +96,6 @@ def test_the_average_effects_error_is_the_weighted_sandwich():
 
 def test_poor_overlap_is_a_warning_with_the_share_of_rows():
     X, y = smooth()
-    propensity = np.where(np.arange(200) < 50, 0.01, 0.5)
+    propensity = np.where(np.arange(200) < 50, 0.01 + 0.98 * (np.arange(200) % 2), 0.5)
     with pytest.warns(UserWarning, match=r"overlap: for 25\.0%"):
         make("causal").fit(X, y, np.arange(200) % 2, propensity=propensity)

@@ -77,5 +77,5 @@ def test_influences_on_an_effect_with_both_arms_in_each_child(device, table, bin
         return reference.effect_labels(t[rows, None], t[rows, None], y[rows], w[rows])
 
     model = make("causal", TREES, min_samples_leaf=9, ridge=0.1, linear_features=[], device=device)
-    grow = grower(model, X, y, t, w, propensity=0.5, outcome_mean=0)
+    grow = grower(model, X, y, t, w, propensity=t.mean(), outcome_mean=0)
     assert_best_splits(grow, 2, X, w, labels_of, 9)

@@ -91,7 +91,10 @@ def test_weights_do_not_cancel_within_leaves():
 def test_only_ratios_of_weights_matter_and_rows_of_weight_0_do_not(kind):
     X, y = smooth()
     w = np.random.default_rng(0).integers(4, size=len(y))
-    arguments = {"treatment": np.arange(200) % 2, "propensity": 0.5} if kind == "causal" else {}
+    study = {"treatment": np.arange(200) % 2, "propensity": 0.5}
+    arguments = {"causal": study, "instrumental": study | {"instrument": np.arange(200) % 4}}.get(
+        kind, {}
+    )
     y = y.round() if kind == "classifier" else y
     wild = np.where(w > 0, y, y[0] if kind == "classifier" else 1e9)
     first = make(kind).fit(X, y, sample_weight=w, **arguments)

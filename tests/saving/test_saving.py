@@ -60,7 +60,7 @@ def test_several_outputs_text_labels_and_odd_parameters_survive(path):
         np.testing.assert_array_equal(gpuforest.load(path, "cpu").predict(X), model.predict(X))
 
 
-@every_kind
+@pytest.mark.parametrize("kind", ["regressor", "classifier", "local", "causal"])
 def test_format_1_opens_on_either_device(kind, device):
     model = gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", device)
     assert model.device_.startswith(device)

@@ -70,11 +70,10 @@ def test_a_sentinel_that_only_the_queries_have_goes_no_further_than_a_range():
 def test_an_effect_goes_on_and_never_turns_back():
     (X, _), t = smooth(3000), np.arange(3000) % 2 - 0.5
     y, queries = noisy(3 * t * X[:, 0], 0.1), [[x, 0.5, 0.5] for x in (1, 1.2, 2, 5, 100)]
-    effects, errors = (
-        make("causal", 60).fit(X, y, t, propensity=0, outcome_mean=0).predict(queries, True)
-    )
-    assert (
-        np.diff(effects).min() >= -1e-9 and effects[1] > effects[0] + 0.1 and errors[-1] > errors[0]
-    )
+    for ridge, least_rise in (("auto", 0), (0.1, 0.1)):  # tuning may let a trend level off soon
+        model = make("causal", 60, ridge=ridge).fit(X, y, t, propensity=0, outcome_mean=0)
+        effects, errors = model.predict(queries, True)
+        assert np.diff(effects).min() >= -1e-9 and effects[1] > effects[0] + least_rise
+        assert errors[-1] > errors[0]
     exact = make("causal", 8, ridge=0).fit(X, 3 * t * X[:, 0], t, propensity=0, outcome_mean=0)
     np.testing.assert_allclose(exact.predict(queries), [3, 3.6, 6, 15, 300], rtol=1e-6)

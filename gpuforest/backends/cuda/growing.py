@@ -113,6 +113,7 @@ class _Grower:
         spilled = self.build.spilled_bytes(tier)
         return {
             "spilled": cupy.empty((blocks, spilled), np.uint8) if blocks and spilled else None,
+            "spilled_width": spilled,
             "staged_rows": tier.rows,
             "staged_bytes": tier.rows * self.build.row_bytes,
             "scratch_bytes": self.build.scratch_bytes(tier),

@@ -1,40 +1,27 @@
-"""Pictures of a fitted forest. Each function draws on `ax`, or on new axes, and returns them.
-
-A feature is a column's name or position.
-"""
+"""Pictures of a forest's fit, its slopes, its neighbours and its tuning."""
 
 from typing import Any
 
 import matplotlib.pyplot as plt
-import narwhals.stable.v2 as nw
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest.backends import get_backend
-from gpuforest.data.columns import DATES, DURATIONS, as_times
-from gpuforest.data.table import on_host, open_table, read_queries
+from gpuforest.data.table import on_host
+from gpuforest.data.treatments import contrast_names
 from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.effects import BaseEffectForest
 from gpuforest.estimators.local_forest import BaseLocalForest
 from gpuforest.estimators.local_linear import LocalLinearForestRegressor
 from gpuforest.estimators.quantiles import QuantilesMixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
-
-__all__ = ["fit_along", "neighbours", "slopes_along", "tuning_curve"]
+from gpuforest.plot.drawing import Table, add_legend, axes_or_new, one_row, shown_rows
 
 _GRID_POINTS = 100
 _SLOPE_BINS = 20
-# More points than this hide one another, so a picture draws a random sample.
-_MOST_POINTS = 3000
 _CLOUD: dict[str, Any] = {"s": 6, "color": "0.55", "alpha": 0.35, "linewidths": 0, "zorder": 0}
 _SETTINGS = ("forest", "split_rule", "min_samples_leaf", "additive")  # format 1 lacks the last
-_LEGEND: dict[str, Any] = {
-    "frameon": False,
-    "loc": "lower center",
-    "bbox_to_anchor": (0.5, 1),
-    "ncols": 2,
-}
 
 
 def fit_along(
@@ -53,47 +40,54 @@ def fit_along(
 
     Parameters
     ----------
-    model : fitted regressor with one output, or causal forest
+    model : fitted regressor with one output, or a forest of effects
     X : table of shape (n, p)
         Gives the feature's range.
     feature : name or position
     y : array of shape (n,), optional
-        Drawn behind the fit. These rows differ in the other features too.
+        Drawn behind the fit. These rows differ in the other features too. Outcomes are not
+        effects, so a forest of effects leaves them out.
     at : table of one row, optional
         Where the other features stay. By default at their medians or commonest levels in X.
     level : float
         The band's coverage.
     """
-    table = _Table(model, X)
-    if is_classifier(model) or model._model.output_shape:
+    table = Table(model, X)
+    of_effects = isinstance(model, BaseEffectForest)
+    if is_classifier(model) or (model._model.output_shape and not of_effects):
         raise ValueError("fit_along needs a regressor with one output, or a causal forest.")
     column = table.position(feature)
     grid = np.unique(table.known(column))
     if len(grid) > _GRID_POINTS and not table.is_categorical(column):
         grid = np.linspace(grid[0], grid[-1], _GRID_POINTS)
-    rows = np.tile(table.typical_row() if at is None else _one_row(model, at), (len(grid), 1))
+    rows = np.tile(table.typical_row() if at is None else one_row(model, at), (len(grid), 1))
     rows[:, column] = grid
     queries = table.like(rows)
 
-    fit = np.asarray(model.predict(queries))
+    fits = np.asarray(model.predict(queries)).reshape(len(grid), -1)
     if isinstance(model, QuantilesMixin) and not model._model.honest:
-        kind, (low, high) = "prediction", model.prediction_interval(queries, level).T
+        kind, bounds = "prediction", model.prediction_interval(queries, level)
     else:
-        kind, (low, high) = "confidence", model.confidence_interval(queries, level).T
+        kind, bounds = "confidence", model.confidence_interval(queries, level)
     band = f"{100 * level:g}% {kind} interval"
 
-    ax = _axes(ax)
-    if y is not None:
-        shown = _sample(len(table.values))
+    ax = axes_or_new(ax)
+    if y is not None and not of_effects:
+        shown = shown_rows(len(table.values))
         ax.scatter(table.spread(column)[shown], np.asarray(on_host(y))[shown], **_CLOUD)
-    (line,) = ax.plot(grid, fit, "o" if table.is_categorical(column) else "-", label="fit")
-    if table.is_categorical(column):
-        ax.vlines(grid, low, high, line.get_color(), alpha=0.3, linewidth=8, label=band)
-    else:
-        ax.fill_between(grid, low, high, color=line.get_color(), alpha=0.2, linewidth=0, label=band)
+    names = contrast_names(getattr(model, "arms_", None))
+    bounds, style = bounds.reshape(*fits.shape, 2), "o" if table.is_categorical(column) else "-"
+    for arm, name in enumerate(names or ["fit"]):
+        (line,) = ax.plot(grid, fits[:, arm], style, label=name)
+        low, high = bounds[:, arm].T
+        shade: dict[str, Any] = {"color": line.get_color(), "label": "" if arm else band}
+        if table.is_categorical(column):
+            ax.vlines(grid, low, high, alpha=0.3, linewidth=8, **shade)
+        else:
+            ax.fill_between(grid, low, high, alpha=0.2, linewidth=0, **shade)
     table.describe(ax.xaxis, column)
-    ax.set_ylabel("prediction" if isinstance(model, QuantilesMixin) else "effect of the treatment")
-    ax.legend(**_LEGEND)
+    ax.set_ylabel("effect of the treatment" if of_effects else "prediction")
+    add_legend(ax)
     return ax
 
 
@@ -111,16 +105,16 @@ def slopes_along(
     """
     if not isinstance(model, LocalLinearForestRegressor):
         raise TypeError(f"A {type(model).__name__} has no slopes.")
-    table = _Table(model, X)
+    table = Table(model, X)
     column, against = table.position(feature), table.position(feature if along is None else along)
     linear = [table.position(name) for name in model.linear_features_]
     if column not in linear:
         raise ValueError(f"{feature!r} is not among linear_features_: {model.linear_features_}.")
-    shown = _sample(len(table.values))
+    shown = shown_rows(len(table.values))
     slopes = np.asarray(model.predict_slopes(table.like(table.values[shown])))
     slopes, places = slopes[:, linear.index(column)], table.values[shown, against]
 
-    ax, known = _axes(ax), ~np.isnan(slopes + places)
+    ax, known = axes_or_new(ax), ~np.isnan(slopes + places)
     gaps = f" ({np.isnan(slopes).mean():.1%} unknown)" if np.isnan(slopes).any() else ""
     ax.scatter(table.spread(against)[shown], slopes, label=f"local slopes{gaps}", **_CLOUD)
     slopes, places = slopes[known], places[known]
@@ -133,7 +127,7 @@ def slopes_along(
     ax.axhline(0, color="0.3", linewidth=0.6)
     table.describe(ax.xaxis, against)
     ax.set_ylabel(f"slope in {table.name(column)}")
-    ax.legend(**_LEGEND)
+    add_legend(ax)
     return ax
 
 
@@ -149,7 +143,7 @@ def neighbours(
 
     `query` is a table of one row. Rows at the same point share a disc.
     """
-    table, point = _Table(model, X), _one_row(model, query)
+    table, point = Table(model, X), one_row(model, query)
     columns = across, up = [table.position(feature) for feature in features]
     weights = on_host(model.forest_weights(table.like(point[None])).toarray()[0])
     if len(weights) != len(table.values):
@@ -158,14 +152,14 @@ def neighbours(
     spots, spot = np.unique(table.values[rows][:, columns], axis=0, return_inverse=True)
     masses = np.bincount(spot.ravel(), weights[rows])
 
-    ax, shown = _axes(ax), _sample(len(weights))
+    ax, shown = axes_or_new(ax), shown_rows(len(weights))
     ax.scatter(table.spread(across)[shown], table.spread(up)[shown], **_CLOUD)
     areas, label = 300 * masses / masses.max(), f"{len(rows):,} rows with weight"
     ax.scatter(spots[:, 0], spots[:, 1], areas, alpha=0.55, linewidths=0, label=label)
     ax.plot(*point[columns], "+", color="C3", markersize=12, markeredgewidth=2, label="query")
     table.describe(ax.xaxis, across)
     table.describe(ax.yaxis, up)
-    ax.legend(**_LEGEND)
+    add_legend(ax)
     return ax
 
 
@@ -183,7 +177,7 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     settings = np.rec.fromarrays([results[k] for k in _SETTINGS if k in results])
     rules, sizes = list(np.unique(results["split_rule"])), np.unique(results["min_samples_leaf"])
 
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     for setting in np.unique(settings):
         (forest, rule, size, *share), tried = setting, np.flatnonzero(settings == setting)
         tried = tried[np.argsort(results["ridge"][tried])]
@@ -203,75 +197,3 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="ridge", ylabel="mean squared error, out of bag")
     ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
-
-
-class _Table:
-    """X as the model reads it: `values` are floats, in which a category is its level's number."""
-
-    def __init__(self, model: BaseForest, X: Any) -> None:
-        check_is_fitted(model)
-        backend, self.schema = get_backend("cpu"), model._model.bin_mapper.schema
-        self.table = open_table(on_host(X), backend)
-        model._check_columns(X, self.table)
-        self.values = read_queries(self.table, self.schema, backend).astype(np.float64)
-
-    def position(self, feature: str | int) -> int:
-        return self.schema.positions([feature], "feature")[0]
-
-    def name(self, column: int) -> str:
-        return self.schema.names[column] if self.schema.names else f"x{column}"
-
-    def is_categorical(self, column: int) -> bool:
-        return self.schema.levels[column] is not None
-
-    def known(self, column: int) -> np.ndarray:
-        return self.values[~np.isnan(self.values[:, column]), column]
-
-    def spread(self, column: int) -> np.ndarray:
-        """Where to draw the rows: a level's are moved a little apart."""
-        jitter = np.random.default_rng(column).uniform(-0.2, 0.2, len(self.values))
-        return self.values[:, column] + jitter * self.is_categorical(column)
-
-    def typical_row(self) -> np.ndarray:
-        row = np.full(self.values.shape[1], np.nan)
-        for column in range(len(row)):
-            if len(known := self.known(column)) and self.is_categorical(column):
-                row[column] = np.bincount(known.astype(int)).argmax()
-            elif len(known):
-                row[column] = np.quantile(known, 0.5, method="lower")
-        return row
-
-    def like(self, values: np.ndarray) -> Any:
-        """Such numbers as a table of X's kind."""
-        columns = list(values.T)
-        for place, levels in enumerate(self.schema.levels):
-            if levels is not None:
-                columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
-            if (kind := self.schema.kinds and self.schema.kinds[place]) in (DATES, DURATIONS):
-                columns[place] = as_times(np.array(columns[place], float), str(kind))
-        if isinstance(self.table, nw.DataFrame):
-            named = dict(zip(self.table.columns, columns, strict=True))
-            return nw.from_dict(named, backend=self.table.implementation).to_native()
-        return (
-            values if self.schema.is_numeric else np.array([np.array(c, object) for c in columns]).T
-        )
-
-    def describe(self, axis: Any, column: int) -> None:
-        axis.set_label_text(self.name(column))
-        if levels := self.schema.levels[column]:
-            axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(levels) - 0.5)})
-            axis.set_ticks(range(len(levels)), list(map(str, levels)))
-
-
-def _one_row(model: BaseForest, table: Any) -> np.ndarray:
-    if len(values := _Table(model, table).values) != 1:
-        raise ValueError(f"Expected a table of one row, got {len(values)}.")
-    return values[0]
-
-
-def _sample(rows: int) -> np.ndarray:
-    return np.random.default_rng(0).choice(rows, min(rows, _MOST_POINTS), replace=False)
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(layout="constrained")[1] if ax is None else ax

@@ -1,0 +1,96 @@
+"""What the pictures share: a table as a model reads it, and the axes."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import narwhals.stable.v2 as nw
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest.backends import get_backend
+from gpuforest.data.columns import DATES, DURATIONS, as_times
+from gpuforest.data.table import on_host, open_table, read_queries
+from gpuforest.estimators.base import BaseForest
+
+# More points than this hide one another, so a picture draws a random sample.
+_MOST_POINTS = 3000
+_SHORT_LABELS = 40  # characters, in the two longest, that fit side by side above small axes
+
+
+class Table:
+    """X as the model reads it: `values` are floats, in which a category is its level's number."""
+
+    def __init__(self, model: BaseForest, X: Any) -> None:
+        check_is_fitted(model)
+        backend, self.schema = get_backend("cpu"), model._model.bin_mapper.schema
+        self.table = open_table(on_host(X), backend)
+        model._check_columns(X, self.table)
+        self.values = read_queries(self.table, self.schema, backend).astype(np.float64)
+
+    def position(self, feature: str | int) -> int:
+        return self.schema.positions([feature], "feature")[0]
+
+    def name(self, column: int) -> str:
+        return self.schema.names[column] if self.schema.names else f"x{column}"
+
+    def is_categorical(self, column: int) -> bool:
+        return self.schema.levels[column] is not None
+
+    def known(self, column: int) -> np.ndarray:
+        return self.values[~np.isnan(self.values[:, column]), column]
+
+    def spread(self, column: int) -> np.ndarray:
+        """Where to draw the rows: a level's are moved a little apart."""
+        jitter = np.random.default_rng(column).uniform(-0.2, 0.2, len(self.values))
+        return self.values[:, column] + jitter * self.is_categorical(column)
+
+    def typical_row(self) -> np.ndarray:
+        row = np.full(self.values.shape[1], np.nan)
+        for column in range(len(row)):
+            if len(known := self.known(column)) and self.is_categorical(column):
+                row[column] = np.bincount(known.astype(int)).argmax()
+            elif len(known):
+                row[column] = np.quantile(known, 0.5, method="lower")
+        return row
+
+    def like(self, values: np.ndarray) -> Any:
+        """Such numbers as a table of X's kind."""
+        columns = list(values.T)
+        for place, levels in enumerate(self.schema.levels):
+            if levels is not None:
+                columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
+            if (kind := self.schema.kinds and self.schema.kinds[place]) in (DATES, DURATIONS):
+                columns[place] = as_times(np.array(columns[place], float), str(kind))
+        if isinstance(self.table, nw.DataFrame):
+            named = dict(zip(self.table.columns, columns, strict=True))
+            return nw.from_dict(named, backend=self.table.implementation).to_native()
+        return (
+            values if self.schema.is_numeric else np.array([np.array(c, object) for c in columns]).T
+        )
+
+    def describe(self, axis: Any, column: int) -> None:
+        axis.set_label_text(self.name(column))
+        if levels := self.schema.levels[column]:
+            axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(levels) - 0.5)})
+            axis.set_ticks(range(len(levels)), list(map(str, levels)))
+
+
+def one_row(model: BaseForest, table: Any) -> np.ndarray:
+    if len(values := Table(model, table).values) != 1:
+        raise ValueError(f"Expected a table of one row, got {len(values)}.")
+    return values[0]
+
+
+def shown_rows(rows: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(rows, min(rows, _MOST_POINTS), replace=False)
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def add_legend(ax: Axes) -> None:
+    longest = sorted(map(len, ax.get_legend_handles_labels()[1]))[-2:]
+    columns = 2 if sum(longest) <= _SHORT_LABELS else 1
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns)
