@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - estimators.md
+  - causal.md
   - data.md
   - uncertainty.md
   - method.md

@@ -51,7 +51,9 @@ def our_model(job):
     where = {"device": job.device, "max_memory": job.max_memory, "verbose": False}
     if job.model == "defaults":
         return library.LocalLinearForestRegressor(job.trees, random_state=0, **where)
-    if job.model == "causal":
+    if job.model == "instrumental":
+        return library.LocalLinearInstrumentalForest(job.trees, random_state=0, **where)
+    if job.model in ("causal", "arms"):
         return library.LocalLinearCausalForest(job.trees, random_state=0, **where)
     if job.model in ("honest", "linear"):
         return library.LocalLinearForestRegressor(
@@ -79,6 +81,7 @@ def gpuforest(job, problem):
         "predict_std": lambda: model.predict(queries, return_std=True)[0],
         "quantiles": lambda: model.predict_quantiles(queries, list(QUANTILE_LEVELS)),
         "weights": lambda: model.forest_weights(queries),
+        "average_effect": lambda: model.average_treatment_effect(),
         "weights_on_device": weights_on_device,
     }
 
@@ -91,6 +94,20 @@ def sklearn(job, problem):
     return _estimator_stages(model, problem) | {
         "predict_one": lambda: copy.copy(model).set_params(n_jobs=1).predict(problem.queries[:1])
     }
+
+
+def sklearnex(job, problem):
+    from sklearnex import ensemble
+
+    model = _random_forest(ensemble, job)(n_jobs=-1, **_tree_parameters(job))
+    return _estimator_stages(model, problem)
+
+
+def catboost(job, problem):
+    """With its defaults, whatever the job's trees."""
+    from catboost import CatBoostRegressor
+
+    return _estimator_stages(CatBoostRegressor(silent=True, allow_writing_files=False), problem)
 
 
 def quantile_forest(job, problem):
@@ -170,5 +187,5 @@ def ydf(job, problem):
 
 CONTENDERS = {
     contender.__name__: contender
-    for contender in (gpuforest, sklearn, quantile_forest, xgboost, cuml, ydf)
+    for contender in (gpuforest, sklearn, sklearnex, catboost, quantile_forest, xgboost, cuml, ydf)
 } | {"gpuforest-cpu": lambda job, problem: gpuforest(job.but(device="cpu"), problem)}

@@ -20,6 +20,8 @@ GRF_FORESTS = {
     "honest": "ll_regression_forest",
     "defaults": "ll_regression_forest",
     "causal": "causal_forest",
+    "arms": "multi_arm_causal_forest",
+    "instrumental": "instrumental_forest",
 }
 FIRST_CALL_ROWS, FIRST_CALL_TREES = 2000, 8
 ENOUGH_SECONDS, MAX_PASSES = 0.5, 200
@@ -51,6 +53,8 @@ def _errors(job, problem, stage, output):
         return {}
     if job.model == "classifier":
         return {stage: float(np.mean(output != problem.truth))}
+    if job.model == "arms":  # grf gives the columns one after another
+        return {stage: report.rmse(np.ravel(output, "F"), problem.truth.ravel("F"))}
     # grf appends its standard errors to predict_std, and gives predict_tuned fewer queries.
     return {stage: report.rmse(output[: job.queries], problem.truth[: len(output)])}
 

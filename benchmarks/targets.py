@@ -31,19 +31,26 @@ AT_EVERY_SIZE = [
     Target("linear-predict", PREDICT, 5, ("grf",)),
     Target("linear-predict", ("predict_std",), 5, ("grf",)),
     Target("defaults", BOTH, 10, ("grf",)),
+    Target("default-predict", PREDICT, 10, ("grf",)),
     Target("forest-fit-1", FIT, 15, ("sklearn",)),
     Target("forest-fit-5", FIT, 15, ("sklearn",)),
     Target("forest-fit-5", FIT, 5, ("ydf", "xgboost")),
     Target("forest-predict", PREDICT, 3, ("sklearn",)),
     Target("forest-predict", ("predict_one",), 10, ("sklearn",)),
     Target("weights", ("weights",), 5, ("grf",)),
-    Target("quantiles", ("quantiles",), 5, ("quantile_forest",)),
+    Target("quantiles", ("quantiles",), 2, ("quantile_forest",)),
 ]
 OTHER_FORESTS = [
     Target("classifier", FIT, 8, ("sklearn",)),
     Target("multi-output", FIT, None, ("sklearn",)),
-    Target("causal", FIT, 10, ("grf",)),
+    Target("causal", ("fit", "average_effect"), 15, ("grf",)),
+    Target("arms", FIT, 10, ("grf",)),
+    Target("instrumental", FIT, 10, ("grf",)),
+    Target("forest-fit-1", FIT, 6, ("sklearnex",)),
+    Target("forest-fit-5", FIT, 6, ("sklearnex",)),
+    Target("default-classifier", FIT, 4, ("sklearnex",)),
 ]
+BESIDE_CATBOOST = [Target("beside-catboost", BOTH, 2, ("catboost",))]
 GPU_SECONDS = [
     Target("gpu-forest", FIT, 0.5),
     Target("gpu-forest", PREDICT, 0.08),
@@ -70,7 +77,7 @@ OUR_CPU = [
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
-# finish them all in about twenty minutes on two cores; --tree-factor raises that. Beside grf there
+# finish them all in about an hour on two cores; --tree-factor raises that. Beside grf there
 # are never fewer than its tuning needs.
 _cpu, _gpu = {"device": "cpu", "data": "mixed"}, {"device": "cuda"}
 TABLES = {
@@ -78,12 +85,20 @@ TABLES = {
     "wide": (AT_EVERY_SIZE, _cpu | {"rows": 10_000, "columns": 100, "trees": 200}),
     "tall": (AT_EVERY_SIZE, _cpu | {"rows": 1_000_000, "columns": 10, "trees": 6}),
     "others": (OTHER_FORESTS, _cpu | {"trees": 100}),
+    **{
+        f"catboost-{data}-{size}": (
+            BESIDE_CATBOOST,
+            _cpu | {"data": data, "rows": rows, "queries": rows // 5},
+        )
+        for size, rows in (("100k", 10**5), ("1m", 10**6))
+        for data in ("uniform", "mixed", "noisy")
+    },
     "gpu": (GPU_SECONDS, _gpu),
     "gpu-cpu": (OUR_CPU, _gpu),
     "gpu-peers": (GPU_PEERS, _gpu),
     "gpu-host-peers": (HOST_PEERS, _gpu),
 }
-CPU_TABLES = ["medium", "wide", "tall", "others"]
+CPU_TABLES = [name for name in TABLES if not name.startswith("gpu")]
 
 
 def request(target, job, name):
@@ -93,7 +108,8 @@ def request(target, job, name):
         # grf's default forest is the honest one. It tunes when it predicts.
         honest = WORKLOADS["honest-fit"]
         job = job.but(model=honest.model, leaf=honest.leaf, features=honest.features)
-        job, stages = job.but(queries=honest.queries), ("fit", "predict_tuned")
+        job = job.but(queries=honest.queries)
+        stages = ("fit", "predict_tuned") if stages == BOTH else stages
     return (name, job.but(stages=(), peers=())), stages
 
 
@@ -183,9 +199,11 @@ def main():
         for target in targets:
             if any(fnmatch(target.workload, pattern) for pattern in options.workloads):
                 job = WORKLOADS[target.workload].but(**changes).but(data=options.data)
-                pairs = max(1, round(job.trees * options.tree_factor / 2))  # for little bags
-                fewest = grf.fewest_trees(job.rows) if "grf" in target.peers else 0
-                jobs[target] = job.but(trees=max(2 * pairs, fewest))
+                if job.trees != "auto":
+                    pairs = max(1, round(job.trees * options.tree_factor / 2))  # for little bags
+                    fewest = grf.fewest_trees(job.rows) if "grf" in target.peers else 0
+                    job = job.but(trees=max(2 * pairs, fewest))
+                jobs[target] = job
         rows, runs = run_table(jobs, contenders)
         shapes = sorted({f"{job.rows:,} × {job.columns} {job.data}" for job in jobs.values()})
         report.print_table(f"{name}: {'; '.join(shapes)}", rows)

@@ -24,8 +24,8 @@ class Job:
     """One forest, and the stages to time on it after "fit".
 
     `model` is "forest", "classifier" or "multi_output", a random forest; "honest" or "linear", a
-    local linear forest with CART splits and a fixed ridge; or "defaults" or "causal", which
-    tune themselves and ignore `leaf`, `features` and `depth`.
+    local linear forest with CART splits and a fixed ridge; or "defaults", "causal", "arms" or
+    "instrumental", which tune themselves and ignore `leaf`, `features` and `depth`.
     """
 
     model: str
@@ -34,7 +34,7 @@ class Job:
     rows: int = 100_000
     columns: int = 20
     queries: int = 100_000
-    trees: int = 100
+    trees: int | str = 100
     leaf: int = 5
     features: float | str = 1.0  # tried at a node: a share, "sqrt", or "grf" for grf's default
     depth: int | None = None
@@ -58,6 +58,7 @@ class Job:
 _like_grf = Job("honest", peers=("grf",), leaf=2, features="grf")
 _forest = Job("forest", peers=("sklearn", "ydf", "xgboost", "cuml"))
 _classifier = Job("classifier", peers=("sklearn", "ydf", "cuml"), leaf=1)
+_causal = Job("causal", ("predict", "average_effect"), ("grf",), queries=10_000, passes=1)
 _million = {"rows": 1_000_000, "queries": 1_000_000}
 _gpu_linear = Job("honest", ("predict", "predict_std"), trees=500, **_million)
 # Half the noise. A forest on a hundredth of these rows is already within that.
@@ -74,15 +75,20 @@ WORKLOADS = {
     "quantiles": Job("forest", ("quantiles",), ("quantile_forest",)),
     "classifier": _classifier.but(columns=50, features="sqrt"),
     "multi-output": Job("multi_output", peers=("sklearn",)),
-    "causal": Job("causal", peers=("grf",), queries=10_000),
+    "causal": _causal,
+    "arms": _causal.but(model="arms"),
+    "instrumental": _causal.but(model="instrumental"),
+    "default-predict": Job("defaults", peers=("grf",)),
+    "beside-catboost": Job("defaults", peers=("catboost",), trees="auto", passes=1),
+    "default-classifier": _classifier.but(features="sqrt"),
     "gpu-forest": _forest.but(peers=("xgboost", "cuml", "sklearn", "gpuforest-cpu"), **_million),
     "gpu-frame": _forest.but(peers=(), frame=True, **_million),
     "gpu-classifier": _classifier.but(peers=("cuml",), rows=465_000, columns=54, depth=30),
     "gpu-linear": _gpu_linear,
     "gpu-weights": _gpu_linear.but(stages=("predict", "weights_on_device")),
-    "gpu-defaults": Job("defaults", trees=500, **_million),
-    "gpu-defaults-10m": Job("defaults", rows=10_000_000, queries=1_000_000, trees=500),
-    "gpu-defaults-10k": Job("defaults", rows=10_000, queries=10_000, trees=500),
+    "gpu-defaults": Job("defaults", trees="auto", **_million),
+    "gpu-defaults-10m": Job("defaults", rows=10_000_000, queries=1_000_000, trees="auto"),
+    "gpu-defaults-10k": Job("defaults", rows=10_000, queries=10_000, trees="auto"),
     "gpu-50m": _gpu_large.but(rows=50_000_000, columns=43),
     "gpu-4gb": _gpu_large.but(rows=10_000_000, trees=500, max_memory=4 * 10**9),
 }
@@ -95,6 +101,7 @@ DATA_KINDS = {
     "discrete": ("discrete",),
     "gappy": ("gappy",),
     "mixed": ("uniform", "skewed", "discrete"),
+    "noisy": ("uniform",),  # with a y in which all columns matter
 }
 DISCRETE_LEVELS = (50, 20, 10, 5, 2)
 CATEGORY_LEVELS = (5, 12, 50, 200, 1000)
@@ -125,6 +132,8 @@ def _block(job, seed):
     X, U = _features(job.data, job.columns, rng)
     treatment = rng.integers(2, size=BLOCK_ROWS).astype(np.float32)
     mean = truth = designs.friedman(U)
+    if job.data == "noisy":
+        mean = truth = designs.nearly_linear(U) / 3 + designs.friedman(U) / 10
     if job.model == "multi_output":
         outputs = [designs.friedman(np.roll(U, -shift, axis=1)) for shift in range(OUTPUTS)]
         mean = truth = np.column_stack(outputs)
@@ -161,6 +170,8 @@ def _with_categories(X):
 
 def make_problem(job):
     """Friedman's function, or for a causal forest the paper's gentle effect; σ = 1, float32."""
+    if make := {"arms": designs.three_arms, "instrumental": designs.encouragement}.get(job.model):
+        return make(designs.gentle_effect, job.rows, columns=job.columns, queries=job.queries)
     X, y, _, treatment = _sample(job, job.rows, stream=0)
     queries, y_test, truth, _ = _sample(job, job.queries, stream=1)
     if job.frame:
