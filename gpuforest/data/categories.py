@@ -17,6 +17,9 @@ _GROUPS_OR_UNIT = re.compile(r"\d[\W_]+\w*\W*\d|^\W*\d[\d.,]*\s*[^\W\d]+\W*$")
 # With fewer distinct values than this, none need repeat even in a true category.
 _FEWEST_VALUES = 10
 _JUDGED_VALUES = 1000
+# Where this share of the rows, and so many, are alone in their level, a new row's level will be
+# new.
+_LONE_SHARE, _LONE_ROWS = 0.95, 50
 
 
 def _level(value: Any) -> Level:
@@ -67,6 +70,19 @@ def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Lev
     if len(levels) > MAX_BIN:
         raise ValueError(f"Column {label} has {len(levels):,} levels; the limit is {MAX_BIN:,}.")
     return levels
+
+
+def without_identifiers(
+    column: Column, kept: np.ndarray | None, levels: list[Level]
+) -> list[Level]:
+    """In a column that all but names each row, only the levels that repeat. The others would be
+    noise for trees to split on.
+    """
+    counts = _counts(column, kept)
+    lone = {_level(value) for value, count in counts.items() if count == 1}
+    if column.kind == ORDERED or len(lone) < max(_LONE_ROWS, _LONE_SHARE * sum(counts.values())):
+        return levels
+    return [level for level in levels if level not in lone]
 
 
 def level_numbers(column: Column, levels: dict[Level, int], label: str, strict: bool) -> np.ndarray:

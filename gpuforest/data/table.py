@@ -14,7 +14,13 @@ from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_COLUMNS, MAX_ROWS, Array
-from gpuforest.data.categories import Level, find_levels, level_numbers, refuse_numbers_as_text
+from gpuforest.data.categories import (
+    Level,
+    find_levels,
+    level_numbers,
+    refuse_numbers_as_text,
+    without_identifiers,
+)
 from gpuforest.data.columns import (
     DATES,
     DURATIONS,
@@ -172,7 +178,9 @@ def read_training(
         if by_dtype and column.kind == TEXT:
             refuse_numbers_as_text(column, kept, label)
         if place in declared or (by_dtype and column.distinct is not None):
-            schema.levels[place] = find_levels(column, kept, label)
+            schema.levels[place] = without_identifiers(
+                column, kept, find_levels(column, kept, label)
+            )
         else:
             column = _not_categorical(column, label)
         kinds[place] = column.kind

@@ -85,13 +85,14 @@ def train_forests(
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
         leaf = _tail_leaf(runtime, data, wild, local) if equation.treatments is None else 1
         if leaf == 1:
-            # A blend's trees are those of y itself: with the tame part scaled down, they would cut
-            # around a wild row at random, and miss the rare cause that it may have.
-            return [*stages, plain(blend * tame + wild, guides=y if blend else None)]
+            # Where that is affordable, the trees are those of y itself. Without the tame part they
+            # would cut around a wild row at random, and miss the rare cause that it may have.
+            return [*stages, plain(blend * tame + wild, guides=y if blend or trial else None)]
         tail = [plain(wild, leaf=leaf)]
     if not blend:
         return [*stages, *tail]
-    beside = trial if trial and tame is y and trial.forest.n_trees == _PLAIN_TREES else plain(tame)
+    reusable = trial if tame is y and trial and trial.forest.n_trees == _PLAIN_TREES else None
+    beside = reusable or plain(tame, guides=None if tame is y else y)
     beside.share = blend
     return [*stages, beside, *tail]
 

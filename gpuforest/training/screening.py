@@ -36,13 +36,17 @@ def choose_features(
 ) -> list[int]:
     """The columns for a `linear_features` parameter. `rows` are a sample."""
     schema = data.bin_mapper.schema
-    columns = [column for column in range(len(schema.levels)) if column not in schema.unordered]
+    columns = [
+        column
+        for column, levels in enumerate(schema.levels)
+        if column not in schema.unordered and levels != []
+    ]
     if not isinstance(wanted, str):
         chosen = schema.positions(wanted, "linear_features")
         if unfit := sorted(set(chosen) - set(columns)):
             raise ValueError(
-                f"linear_features has {schema.label(unfit[0])}, a category with more than two "
-                "levels and no order."
+                f"linear_features has {schema.label(unfit[0])}, a category with no order and "
+                "other than two levels."
             )
         columns = chosen
     elif wanted == "auto" and len(columns) > _UNSCREENED:

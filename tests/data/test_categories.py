@@ -94,3 +94,12 @@ def test_a_row_alone_is_read_as_in_a_batch(frame):
     queries = frame(cells | {"shop": ["new", *shops[1:]]})
     alone = [model.predict(queries[row : row + 1])[0] for row in range(12)]
     np.testing.assert_array_equal(alone, model.predict(queries)[:12])
+
+
+@pytest.mark.parametrize("kind", ["regressor", "local"])
+def test_an_identifier_changes_nothing(kind):
+    names = ["".join(chr(97 + int(digit)) for digit in str(row)) for row in range(300)]
+    plain, y = pd.DataFrame({"x": x, "z": x[::-1]}), np.sin(9 * x) + np.arange(300) % 2
+    named = plain.assign(name=names)
+    found = [make(kind).fit(X[:200], y[:200]).predict(X[200:]) for X in (plain, named)]
+    np.testing.assert_allclose(*found)
