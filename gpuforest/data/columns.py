@@ -59,6 +59,9 @@ def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -
 
 def read_labelled(values: Any, label: str) -> Column | None:
     """A series or a list of text or categories, with any `order` that it has. None for others."""
+    frame = nw.from_native(values, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
+        values = frame[:, 0].to_native()
     if getattr(getattr(values, "dtype", None), "name", None) == "category":
         column = _read_categorical(getattr(values, "array", values))
         return column._replace(order=tuple(column.distinct or ()))

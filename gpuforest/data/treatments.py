@@ -42,11 +42,10 @@ class Treatment(NamedTuple):
                     "a dose, convert it to numbers."
                 )
             numbers = {arm: place for place, arm in enumerate(arms)}
-            given = np.where(
-                column.values < 0,
-                np.nan,
-                np.nan_to_num(level_numbers(column, numbers, name, False)),
-            )
+            if (column.values < 0).any():
+                raise ValueError(f"{name} contains missing labels.")
+            # A label that only rows of weight 0 have is no arm.
+            given = np.nan_to_num(level_numbers(column, numbers, name, strict=False))
         values = backend.to_host(read_numbers(backend, given, rows, name))
         if kept is not None:
             values = np.where(np.isin(np.arange(rows), kept), values, values[kept[0]])
@@ -90,7 +89,7 @@ class Treatment(NamedTuple):
     ) -> np.ndarray:
         """The expected `columns`, as given. Arms may come with the control's chance too."""
         (rows, count), given = self.columns.shape, on_host(given)
-        if np.isscalar(given) or (self.arms and np.shape(given) == (1 + count,) != (rows,)):
+        if np.ndim(given) == 0 or (self.arms and np.shape(given) == (1 + count,) != (rows,)):
             given = np.tile(given, (rows, 1))
         expected = backend.to_host(read_numbers(backend, given, rows, name, several=True))
         expected, counted = expected.reshape(rows, -1), slice(None) if kept is None else kept

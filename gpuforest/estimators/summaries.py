@@ -15,7 +15,7 @@ from gpuforest.estimators.base import BaseForest
 from gpuforest.inference import projections
 from gpuforest.inference.averages import average_effect
 from gpuforest.inference.contrast import Contrast
-from gpuforest.inference.overlap import refuse_selected
+from gpuforest.inference.overlap import refuse_lone_arm, refuse_selected
 from gpuforest.inference.ranking import rank_average_effect
 from gpuforest.inference.sample import Sample
 from gpuforest.inference.summary import Summary
@@ -118,6 +118,7 @@ class SummariesMixin(BaseForest):
         for arm, contrast in enumerate(self._contrasts(sample, rows)):
             if subset is not None:
                 refuse_selected(contrast)
+            refuse_lone_arm(contrast)
             summaries.append(summarise(contrast, rows, arm))
         names = contrast_names(self.arms_)
         if len(summaries) > 1:

@@ -88,6 +88,13 @@ def refuse_selected(contrast: Contrast) -> None:
         )
 
 
+def refuse_lone_arm(contrast: Contrast) -> None:
+    for side in () if contrast.sides is None else (-1, 1):
+        clusters = contrast.sample.clusters[contrast.sides == side]
+        if len(clusters) == 0 or np.ptp(clusters) == 0:
+            raise ValueError("A standard error needs at least two rows or groups in each arm.")
+
+
 def refuse_unmatched(contrast: Contrast, side: int = 0) -> None:
     """Raise if too many rows on this `side`, or on any, have no counterparts in the other arm."""
     sample, sides, chances = contrast.sample, contrast.sides, contrast.chances

@@ -19,6 +19,8 @@ def rank_average_effect(contrast: Contrast, priorities: np.ndarray, target: str)
     order, target = np.argsort(-priorities, kind="stable"), target.lower()
     sample, scores = contrast.sample.take(order), contrast.scores[order]
     ties, count = np.unique(-priorities[order], return_inverse=True)[1], sample.n_clusters
+    if not ties.any():
+        raise ValueError("priorities are all equal, so they rank nothing.")
     if count < 4:
         raise ValueError("A ranking needs at least four rows or groups of positive weight.")
 

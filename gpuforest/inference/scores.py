@@ -8,7 +8,7 @@ about the treatment, a score is NaN.
 import numpy as np
 
 # A variance or covariance given x that is below this share of its mean counts as none.
-_UNIDENTIFIED = 1e-3
+_UNIDENTIFIED = 1e-6
 
 
 def arm_scores(

@@ -5,6 +5,7 @@ much of a forest's variation as surely predicts their target, and are otherwise 
 Arguments and results are on the host.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,7 +54,9 @@ class Centring:
     def treatment(self, treatment: Treatment) -> np.ndarray:
         """(n, k): its expected columns."""
         if (doses := treatment.doses) is None:
-            return self._shrunk(treatment.values, linear=True)[:, None]
+            fits = self._fits(treatment.values, linear=True)
+            slope, _ = self._agreement(treatment.values, fits)  # not shrunk: nothing divides by it
+            return self._mean(treatment.values) + slope * (fits - self._mean(fits))[:, None]
         if len(doses) == 2:
             return doses[0] + np.diff(doses) * self._chance(treatment.values == doses[1])[:, None]
         chances = np.transpose([self._chance(treatment.values == dose) for dose in doses])
@@ -68,8 +71,12 @@ class Centring:
         return self._fits(y - t @ rough, linear=True, least_leaf=1) + expected @ rough
 
     def covariance(self, t: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """Given x, of two centred columns."""
-        return self._shrunk(t * z, linear=False)
+        """Given x, of two centred columns. The forest's fits are shrunk towards their mean."""
+        fits, mean = self._fits(t * z, linear=False), self._mean(t * z)
+        kept = min(math.prod(self._agreement(t * z, fits)), 1.0)
+        if np.array_equal(t, z):  # by ratios, since a floor would hide that a variance is next to 0
+            return mean * abs(fits) ** kept / self._mean(abs(fits) ** kept)
+        return mean + kept * (fits - mean)
 
     def _fits(self, target: np.ndarray, linear: bool, least_leaf: int = _LEAST_LEAF) -> np.ndarray:
         """Unless `linear`, they keep to the target's range."""
@@ -92,27 +99,18 @@ class Centring:
     def _mean(self, values: np.ndarray) -> float:
         return float(self.sample.weights @ values[self.kept])
 
-    def _trust(self, target: np.ndarray, fits: np.ndarray) -> float:
-        """From 0 to 1, as the fits' agreement with the target passes from chance to certainty."""
-        products = (target - self._mean(target)) * (fits - self._mean(fits))
-        sureness = self.sample.sureness(products[self.kept])
-        return 1 - (_DOUBT / sureness) ** 2 if sureness > _DOUBT else 0.0
-
-    def _shrunk(self, target: np.ndarray, linear: bool) -> np.ndarray:
-        """The fits, moved towards the mean as far as a regression of the target on them says."""
-        fits, mean = self._fits(target, linear), self._mean(target)
-        if not (trust := self._trust(target, fits)):
-            return np.full(len(fits), mean)
+    def _agreement(self, target: np.ndarray, fits: np.ndarray) -> tuple[float, float]:
+        """The target's slope in the fits, and a trust that rises from 0 by chance to 1."""
         centred = fits - self._mean(fits)
-        slope = self._mean(centred * (target - mean)) / self._mean(centred**2)
-        if linear:  # a dose, which nothing divides by
-            return mean + slope * centred
-        return mean + min(trust * slope, 1.0) * (fits - mean)  # a variance stays positive
+        products = (target - self._mean(target)) * centred
+        if not (sureness := self.sample.sureness(products[self.kept])) > _DOUBT:
+            return 0.0, 0.0
+        return self._mean(products) / self._mean(centred**2), 1 - (_DOUBT / sureness) ** 2
 
     def _chance(self, taken: np.ndarray) -> np.ndarray:
         """Platt's scaling of the fits' log odds. No chance is below what the sample could show."""
         fits, mean = self._fits(1.0 * taken, linear=False), self._mean(taken)
-        if not (trust := self._trust(1.0 * taken, fits)):
+        if not (trust := self._agreement(1.0 * taken, fits)[1]):
             return np.full(len(fits), mean)
         least = min(mean, 1 - mean, 1 / self.sample.n_clusters) / 2
         # Where no neighbour was in an arm, the share of such rows that are in it is the better

@@ -231,3 +231,16 @@ def test_a_model_of_format_1_has_the_summaries_too():
     assert model.average_treatment_effect(target="treated").estimate == pytest.approx(
         estimate, abs=2 * error
     )
+
+
+def test_one_treated_row_has_no_standard_error():
+    with pytest.raises(ValueError, match="two rows or groups in each arm"):
+        quick(np.arange(1000) == 0).average_treatment_effect()
+
+
+def test_a_dose_that_never_varies_for_half_of_the_rows_leaves_their_average_unsure():
+    dose = np.where(X[:, 2] > 0, np.random.default_rng(1).normal(size=1000), 0)
+    with pytest.warns(UserWarning, match="Poor overlap"):
+        model = make("causal", 40).fit(X, dose + NOISE, dose)
+    estimate, error = model.average_treatment_effect(target="overlap")
+    assert abs(estimate - 1) < 3 * error < model.average_treatment_effect().std_error
