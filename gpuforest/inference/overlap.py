@@ -51,14 +51,15 @@ def refuse_impossible(arms: np.ndarray, chances: np.ndarray, name: str) -> None:
         raise ValueError(f"{name} gives {count:,} rows no chance of the arm that they are in.")
 
 
-def poor_overlap(relative: np.ndarray) -> str | None:
+def poor_overlap(relative: np.ndarray, has_arms: bool) -> str | None:
     """A warning, from each row's least chance or variance as a share of that overall."""
     if not (count := int((relative < _POOR).sum())):
         return None
+    targets = '"overlap" or "treated"' if has_arms else '"overlap"'
     return (
-        f"Poor overlap: for {count / len(relative):.1%} of the rows ({count:,}), x all but decides "
-        "the treatment, so their effects are poorly identified. Leave them out of averages with "
-        'subset, or use target="overlap" or "treated".'
+        f"Poor overlap: for {count / len(relative):.1%} of the rows ({count:,}), little moves the "
+        "treatment once x is known, so their effects are poorly identified. Leave them out of "
+        f"averages with subset, or use target={targets}."
     )
 
 
