@@ -58,7 +58,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         ridge. "auto" is 1 in those same cases, and otherwise adds up to two where they pay.
     blend : "auto" or float
         A plain random forest's share in the predictions. It keeps effects that only a handful of
-        rows show. "auto" is 0 for an honest forest, for a given `ridge`, and beyond 32,768 rows.
+        rows show. "auto" is 0 for an honest forest, for a given `ridge`, and beyond a million rows.
     linear_features : "auto", "all" or a list of names or positions
         The regression's columns. "auto" takes all of up to 40, and otherwise the best 32.
     split_features : "all" or a list of names or positions

@@ -27,10 +27,12 @@ from gpuforest.training.stages import add_stages
 from gpuforest.training.train import train
 
 _PLAIN_TREES = 100
-# A trial random forest has about so many rows times trees, and at least so many trees. On a table
-# of more rows there is no trial: an effect that matters there has rows enough for tuning to see.
-_TRIAL_CELLS, _TRIAL_TREES, _TRIAL_ROWS = 2**19, 32, 2**15
-_COMPARED_ROWS = 2**13
+# A trial random forest has about so many rows times trees, and at least so many trees.
+_TRIAL_CELLS, _TRIAL_TREES = 2**19, 32
+# A small table always has a trial. A larger one has it where the local forest's errors call for it,
+# up to a size at which a random forest would take gigabytes.
+_SMALL_TABLE, _MOST_ROWS = 2**15, 2**20
+_COMPARED_ROWS = 2**13  # or a quarter of a larger table's, up to _SMALL_TABLE
 # The blend is its estimate plus a margin of standard errors, which falls from the most, where the
 # forests differ on a dozen rows, to the least, where they differ on many more than so many.
 _MOST_MARGIN, _LEAST_MARGIN, _MANY_ROWS = 3.5, -0.5, 50
@@ -61,20 +63,17 @@ def train_forests(
             replace(own, split_features=settings.split_features),
         )
 
-    trial = None
-    if (
-        robust
-        and not settings.honesty_fraction
-        and equation.treatments is None
-        and data.n_kept <= _TRIAL_ROWS
-    ):
-        trial = plain(y, int(np.clip(_TRIAL_CELLS // data.n_kept, _TRIAL_TREES, _PLAIN_TREES)))
+    tries = robust and not settings.honesty_fraction and equation.treatments is None
+    trial_trees = int(np.clip(_TRIAL_CELLS // data.n_kept, _TRIAL_TREES, _PLAIN_TREES))
+    trial = plain(y, trial_trees) if tries and data.n_kept <= _SMALL_TABLE else None
     fits = trial and trial.predict_oob(runtime)
     tame = tame_outcomes(runtime, data, equation, settings, fits) if robust else y
     local = train(runtime, data, replace(equation, outcomes=tame), settings)
 
-    if blend is None and trial:
-        fits = fits if tame is y else plain(tame, trial.forest.n_trees).predict_oob(runtime)
+    missed = tries and local.report.found_misses and data.n_kept <= _MOST_ROWS
+    if blend is None and (trial or missed):
+        if fits is None or tame is not y:
+            fits = plain(tame, trial_trees).predict_oob(runtime)
         blend = _best_blend(runtime, data, tame, local, fits, settings.seed)
     blend = blend or 0.0
     stages = add_stages(runtime, data, replace(equation, outcomes=tame), settings, local, n_stages)
@@ -127,7 +126,8 @@ def _best_blend(
     out of bag, a rare effect has lost one of its few rows. Elsewhere, a share that is mere noise
     would cost accuracy and time.
     """
-    rows = some_rows(runtime, data.clusters, len(y), _COMPARED_ROWS, [seed, Stream.TUNING_ROWS])
+    most = int(np.clip(data.n_kept // 4, _COMPARED_ROWS, _SMALL_TABLE))
+    rows = some_rows(runtime, data.clusters, len(y), most, [seed, Stream.TUNING_ROWS])
     fits, to_host = local.predict_oob(runtime, rows), runtime.backend.to_host
     residuals, changes = (to_host(each[rows] - fits)[:, 0] for each in (y, plain_fits))
     weights = to_host(data.weights[rows]) if data.weights.size else np.ones(len(rows))

@@ -26,6 +26,7 @@ class Report:
     split_rule: str = "cart"
     additive_share: float = 0.0
     found_signal: bool = False  # as `Tuner.finds_signal`
+    found_misses: bool = False  # as `Tuner.finds_misses`
     tuning: dict[str, np.ndarray] = field(default_factory=dict)
     fits: Array | None = None  # kept by `FittedForest.fits`; the one array that is on the device
 

@@ -112,9 +112,9 @@ def _rehearse(
 ) -> int:
     """How many stages pay on rows that small copies of all of them have never seen."""
     # Tuning balances a leaf's bias against its noise. With large leaves both are small beside y's
-    # own noise, and a stage could remove only the first.
+    # own noise, and a stage could remove only the first. That is, if the errors look like noise.
     noisy = len(settings.leaf_sizes) > 1 and first.report.min_samples_leaf >= NOISY_LEAF
-    if noisy or data.n_clusters < _FEWEST_CLUSTERS:
+    if (noisy and not first.report.found_misses) or data.n_clusters < _FEWEST_CLUSTERS:
         return 1
     to_host, seed = runtime.backend.to_host, [settings.seed, Stream.STAGES]
     rows = to_host(some_rows(runtime, data.clusters, len(data.X_binned), _REHEARSED_ROWS, seed))

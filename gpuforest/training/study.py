@@ -19,7 +19,8 @@ from gpuforest.training.centring import Centring
 
 _MEAN_NAMES = {"treatment": "propensity", "instrument": "instrument_mean"}
 _USUAL_LEAF, _WEAKEST_CORRELATION = 5, 0.25
-_RARITY = 0.75  # the power of a rare arm's variance by which leaves shrink; set for 90% coverage
+_RARITY = 0.75  # the power of a rare arm's variance by which leaves shrink
+_LEAST_LEAF = 2  # with 1, some queries have no neighbour in the rare arm, and get wild effects
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Study:
             size *= (4 * share * (1 - share)) ** _RARITY
         if self.instrument:
             size /= max(abs(np.corrcoef(t.T, z.T)[0, 1]), _WEAKEST_CORRELATION)
-        return max(1, round(size))
+        return max(_LEAST_LEAF, round(size))
 
     def divisors(self) -> np.ndarray:
         """What the counted rows' scores divide by: the arms' chances, or else one covariance.
@@ -127,7 +128,9 @@ class Study:
             scores[kept] = dose_scores(effects[kept], residuals, z[:, 0], divisors)
         else:
             arms, step = self.treatment.places[kept], self.treatment.step
-            scores[kept] = arm_scores(effects[kept], residuals / step, arms, divisors)
+            scores[kept] = arm_scores(
+                effects[kept], residuals / step, arms, divisors, self.centring.sample.weights
+            )
         return scores
 
     def loss(self, effects: np.ndarray) -> float:

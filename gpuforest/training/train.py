@@ -130,8 +130,8 @@ def _train_local_forest(
     explained = explained_variances(runtime, model, rule, best.gains, best.choice.slopes)
     # The forest has seen what the additive model left of each trend, which is (1 - share)² of it.
     importances = as_shares(explained + (1 - (1 - share) ** 2) * variances)
-    signal = tuner.finds_signal(best.choice.errors)
-    fitted.report = Report(importances, best.leaf, rule, share, signal, tuner.table())
+    found = tuner.finds_signal(best.choice.errors), tuner.finds_misses(best.choice.errors)
+    fitted.report = Report(importances, best.leaf, rule, share, *found, tuner.table())
     return fitted
 
 

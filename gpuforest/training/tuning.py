@@ -20,6 +20,7 @@ _TEMPERING = 4
 # An effect's loss is nearly all noise, so its curve is flat, and a penalty that is too light costs
 # far more than one that is too heavy.
 _LEVEL_FOR_EFFECTS = 0.8
+_FEW_ROWS, _MUCH_ERROR = 0.01, 0.15  # with normal noise, that share of the rows has 8.5%
 _SIGNAL = 0.005, 2  # a gain of this share of the error, plus so many standard errors
 # Pilots leave the tuning rows out altogether, if that loses no more than one cluster in so many.
 SPARED = 12
@@ -107,6 +108,11 @@ class Tuner:
     def finds_signal(self, errors: np.ndarray) -> bool:
         """Whether `errors` were taken, and are surely below those of predicting 0."""
         return errors.size > 0 and self.worse(self._outcomes[0] ** 2, errors, *_SIGNAL)
+
+    def finds_misses(self, errors: np.ndarray) -> bool:
+        """Whether a few rows have much of the error, as if the forest had missed something."""
+        errors = np.sort(errors[~np.isnan(errors)])
+        return bool(errors[int((1 - _FEW_ROWS) * len(errors)) :].sum() > _MUCH_ERROR * errors.sum())
 
     def support(self, errors: np.ndarray) -> np.ndarray:
         """A tempered likelihood for each row of errors, and 1 for the best.

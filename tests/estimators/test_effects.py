@@ -244,3 +244,13 @@ def test_a_dose_that_never_varies_for_half_of_the_rows_leaves_their_average_unsu
         model = make("causal", 40).fit(X, dose + NOISE, dose)
     estimate, error = model.average_treatment_effect(target="overlap")
     assert abs(estimate - 1) < 3 * error < model.average_treatment_effect().std_error
+
+
+def test_a_rare_arm_gives_no_wild_effects():
+    rng = np.random.default_rng(1000)
+    X = rng.random((2500, 4))
+    propensity = 0.009 * (0.5 + X[:, 2])
+    t = rng.random(2500) < propensity
+    y = t + rng.normal(size=2500)
+    model = make("causal", 120).fit(X, y, t, propensity=propensity, outcome_mean=propensity)
+    assert abs(model.effects_ - 1).max() < 4

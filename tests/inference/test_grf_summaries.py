@@ -69,7 +69,7 @@ def test_several_arms(grf):
     arms, chances = DATA.arm.astype(int) - 1, model.propensity_
     centred = (np.eye(3)[arms] - chances)[:, 1:]
     residuals = DATA.y - model.outcome_mean_ - (centred * model.effects_).sum(axis=1)
-    scores = arm_scores(model.effects_, residuals, arms, chances)
+    scores = arm_scores(model.effects_, residuals, arms, chances, np.full(200, 1 / 200))
     np.testing.assert_allclose(scores, model.scores_, atol=1e-8)
 
 

@@ -53,3 +53,13 @@ def test_beside_a_wild_y_a_blend_has_the_trees_of_the_plain_forest(device):
     plain = make("regressor", 100).fit(X, y)._model.first.forest
     np.testing.assert_array_equal(beside.trees.splits, plain.trees.splits)
     assert np.median(abs(model.predict(X) - y)) < 0.3
+
+
+def test_a_large_table_has_a_blend_where_a_few_rows_have_much_of_the_error():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(4000, size=40_000) / 4000, rng.random(40_000)]
+    spikes = rng.normal(0, 3, 4000) * (rng.random(4000) < 0.02)
+    y, noise = spikes[(X[:, 0] * 4000).round().astype(int)], rng.normal(0, 0.3, 40_000)
+    model = make("local", 8, min_samples_leaf=100, additive=0, n_stages=1, split_rule="cart")
+    assert model.fit(X, y + noise).blend_ > 0.5
+    assert model.fit(X, X[:, 1] + noise).blend_ == 0
