@@ -225,3 +225,25 @@ def test_a_prediction_outlives_the_only_worker_that_had_the_model(client, honest
     (holder,) = client.who_has()[key]
     os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
     assert_same_array(lazy, honest.predict(X))
+
+
+@pytest.mark.parametrize("kind", ["arms", "instrument"])
+def test_forests_of_several_arms_and_of_an_instrument(client, kind):
+    places = np.arange(len(y))
+    if kind == "arms":
+        model, given = LocalLinearCausalForest(**SETTINGS), {"treatment": (places % 3).astype(str)}
+    else:
+        model = gpuforest.LocalLinearInstrumentalForest(**SETTINGS)
+        given = {"treatment": places % 2 + np.sin(places), "instrument": places % 2}
+    expected = clone(model).fit(X, y, **given)
+    gpuforest.dask.fit(model, X, y, **given)
+    assert_array_equal(model.scores_, expected.scores_)
+    lazy = gpuforest.dask.predict(model, da.from_array(X, (150, -1)), "confidence_interval")
+    assert_same_array(lazy, expected.confidence_interval(X))
+
+
+def test_an_additive_model_and_stages(client):
+    model = LocalLinearForestRegressor(additive=0.7, n_stages=2, **SETTINGS)
+    expected = clone(model).fit(X, y).predict(X)
+    gpuforest.dask.fit(model, X, y)
+    assert_same_array(gpuforest.dask.predict(model, da.from_array(X, (150, -1))), expected)

@@ -64,10 +64,10 @@ def test_lalondes_programme_has_the_experiments_effect_on_the_treated():
     assert estimate == pytest.approx(1794, abs=600) and 500 < error < 1000
 
 
+@pytest.mark.filterwarnings("ignore:Poor overlap")
 @pytest.mark.parametrize("treatment", [X[:, 2] > 0, 2 * X[:, 2], np.where(X[:, 2] > 0, "b", "a")])
 def test_a_treatment_that_x_decides_is_refused(treatment):
-    with pytest.raises(ValueError, match="overlap"), np.testing.suppress_warnings() as ignored:
-        ignored.filter(UserWarning)
+    with pytest.raises(ValueError, match="overlap"):
         make("causal", 20).fit(X, Y, treatment).average_treatment_effect()
 
 

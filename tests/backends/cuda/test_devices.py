@@ -149,7 +149,9 @@ def device_calls(model, X):
 
 
 def small(kind, **parameters):
-    settings = {"min_samples_leaf": 5} | ({} if kind == "causal" else {"honest": True})
+    settings = {"min_samples_leaf": 5} | (
+        {} if kind in ("causal", "instrumental") else {"honest": True}
+    )
     return make(kind, 20, **settings | parameters)
 
 
