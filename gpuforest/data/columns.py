@@ -50,7 +50,7 @@ def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -
     for place, (_, series) in enumerate(frame.to_native().items()):
         dtype, declared = series.dtype, place in categorical
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            yield read_array(series.values, label(place), declared)
+            yield Column(series.values, NUMBERS)
         elif dtype.name == "category":
             yield _read_categorical(series.array)
         else:

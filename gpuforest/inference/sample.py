@@ -34,14 +34,16 @@ class Sample:
     def take(self, rows: np.ndarray) -> "Sample":
         return Sample.of(self.weights[rows], self.clusters[rows])
 
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.clusters, self.weights * values)
+
     def error_of_sum(self, influences: np.ndarray) -> float:
         """The standard error of the weighted sum of numbers whose expectations are 0."""
         if (count := self.n_clusters) < 2:
             raise ValueError(
                 "A standard error needs at least two rows or groups of positive weight."
             )
-        sums = np.bincount(self.clusters, self.weights * influences)
-        return float(np.hypot.reduce(sums) * np.sqrt(count / (count - 1)))
+        return float(np.hypot.reduce(self._sums(influences)) * np.sqrt(count / (count - 1)))
 
     def mean(self, values: np.ndarray) -> tuple[float, float]:
         """With its standard error."""
@@ -53,7 +55,7 @@ class Sample:
 
         That is at most the root of the clusters' number, so a few clusters are never sure.
         """
-        sums = np.bincount(self.clusters, self.weights * values)
+        sums = self._sums(values)
         return float(sums.sum() / (np.hypot.reduce(sums) or 1.0))
 
     def regress(

@@ -26,9 +26,7 @@ from gpuforest.training.train import train
 # second order.
 _TREE_SHARE = 4
 _LEAST_LEAF = 15  # for what is divided by
-_DOUBT = (
-    1.5  # standard errors, within which a forest's agreement with its target counts for nothing
-)
+_DOUBT = 1.5  # standard errors, within which agreement with the target counts for nothing
 _CALIBRATION_ROWS, _STEEPEST = 2**16, 4
 
 
