@@ -81,13 +81,47 @@ DEVICE bool allowed(const Rules& rules, Side<Sum> left, Side<Sum> whole) {
     return left.large_enough(rules) && (whole - left).large_enough(rules);
 }
 
+// Of a positive float, in steps that every device rounds alike.
+DEVICE float portable_log(float x) {
+    int word = __float_as_uint(x), exponent = (word - 0x3F3504F3) >> 23;  // from the root of a half
+    float mantissa = __uint_as_float(word - exponent * OCTAVE);
+    float s = (mantissa - 1) / (mantissa + 1), square = s * s;
+    float series = s * (2 + square * (2.0f / 3 + square * (2.0f / 5 + square * (2.0f / 7))));
+    return float(exponent) * float(0.6931471805599453) + series;
+}
+
+// ((1 + u) log(1 + u) - u) / u², by its series where that would cancel.
+DEVICE float bend(float u) {
+    float ratio = fmaxf(1 + u, float(LEAST_TOTAL)), square = u * u;
+    if (!(square < 1.0f / 16)) return (ratio * portable_log(ratio) - u) / square;
+    return 1.0f / 2 -
+           u * (1.0f / 6 - u * (1.0f / 12 - u * (1.0f / 20 - u * (1.0f / 30 - u * (1.0f / 42)))));
+}
+
+// The label of a row of unit weight, had its channel not been centred.
+DEVICE float origin_of(const NodeStats& stats, int channel) {
+    double centre = LABELS == CLASSES ? 0.0 : centre_of(stats.label_ranges[channel]);
+    return centre > 0 ? min(max(centre * stats.info->label_scale, LEAST_ORIGIN), MOST_ORIGIN) : 0.0;
+}
+
 struct Score {
     float left_weight, right_weight, squares;
 
     template <class Sum>
-    DEVICE void add_channel(Sum left, Sum whole) {
+    DEVICE void add_channel(const NodeStats& stats, int channel, Sum left, Sum whole) {
         float imbalance = real(left) * right_weight - real(whole - left) * left_weight;
-        squares += imbalance * imbalance;
+        float term = imbalance * imbalance;
+        if (CRITERION != SQUARES) {
+            float origin = origin_of(stats, channel);
+            float total =
+                fmaxf(real(whole) + origin * (left_weight + right_weight), float(LEAST_TOTAL));
+            float bends = bend(imbalance / (left_weight * total)) * right_weight +
+                          bend(-imbalance / (right_weight * total)) * left_weight;
+            term *= bends / total;
+            if (CRITERION == POISSON && origin == 0 && (left == 0 || left == whole))
+                term = __uint_as_float(0xFF800000);  // minus infinity
+        }
+        squares += term;
     }
 };
 
@@ -105,10 +139,12 @@ struct Best {
     // Scores a cut, with `add_channels(score)` to bring the labels. That returns whether the
     // marks of the channels after the first allow the cut.
     template <class Sum, class AddChannels>
-    DEVICE void offer(const Rules& rules, const Node& node, Cut offered, Side<Sum> left,
-                      Side<Sum> whole, AddChannels add_channels) {
+    DEVICE void offer(const Rules& rules, const NodeStats& stats, const Node& node, Cut offered,
+                      Side<Sum> left, Side<Sum> whole, AddChannels add_channels) {
         if (!allowed(rules, left, whole)) return;
         Score score = {real(left.weight), real(whole.weight - left.weight), 0.0f};
+        if (MIN_WEIGHT && min(score.left_weight, score.right_weight) < stats.info->min_weight)
+            return;
         if (!add_channels(score)) return;
         float value = score.squares / (score.left_weight * score.right_weight);
         if (!(value > 0) || __float_as_uint(value) < u32(rank >> 32)) return;
@@ -131,19 +167,28 @@ DEVICE Cut best_cut(const SplitInfo& info) {
     return {int(u32(info.best_cut)), u16(order), bool(order >> 16)};
 }
 
-// How a node buckets one column's bins. Bucket 0 holds the missing rows.
+// How a node of more than EXACT_ROWS rows buckets one column's bins. Bucket 0 holds the missing
+// rows.
 struct Buckets {
-    int low = 1;
-    float scale = 1.0f;
+    int low, octaves = 0;
+    float slope = OCTAVE, near = FAR_AWAY, far = FAR_AWAY;
 
     DEVICE static int count(const BinRange& span, int rows) {
-        return min(min(rows, MAX_BUCKETS), int(span.high) - span.low() + 1);
+        int bins = int(span.high) - span.low() + 1;
+        if (bins <= min(rows, MAX_BUCKETS)) return bins;
+        return min(FEWEST_BUCKETS + rows / BUCKET_ROWS, MAX_BUCKETS);
     }
     DEVICE Buckets(const BinRange& span, int rows) {
-        if (rows > EXACT_ROWS)
-            low = span.low(), scale = float(count(span, rows)) / float(int(span.high) - low + 1);
+        low = span.low();
+        int bins = int(span.high) - low + 1;
+        if (bins == count(span, rows)) return;
+        near = int(fmaxf(float(bins) / float(rows), 1.0f)), far = near + float(bins - 1);
+        octaves = __float_as_uint(far) - __float_as_uint(near);
+        slope = float(count(span, rows) * OCTAVE - 2 * octaves) / float(bins);
     }
     DEVICE int of(u32 bin) const {
-        return bin == MISSING ? 0 : 1 + int(float(int(bin) - low) * scale);
+        float above = int(bin) - low;
+        u32 ends = __float_as_uint(near + above) - __float_as_uint(far - above);
+        return bin == MISSING ? 0 : 1 + (u32(int(above * slope)) + octaves + ends) / OCTAVE;
     }
 };

@@ -69,12 +69,12 @@ DEVICE Best search_exactly(const Growth& growth, const NodeStats& stats, const N
     if (masks && inside) Staged::word(staged.labels, lane()) = 1u << lane();
 
     auto add_channels = [&](Score& score, Side<u32> side, u32 labels) {
-        if (!masks) score.add_channel(labels, all_labels);
+        if (!masks) score.add_channel(stats, 0, labels, all_labels);
         for (int i = 0; i < classes; ++i) {
             u32 left = 0;
             for (u32 rest = labels & shares[i].rows; rest; rest &= rest - 1)
                 left += staged.weight(__ffs(rest) - 1);
-            score.add_channel(left, shares[i].weight);
+            score.add_channel(stats, i, left, shares[i].weight);
         }
         for (int channel = 0; MULTI_OUTPUT && channel < growth.rules.channels; ++channel) {
             u32 left = 0, both = 0, marks = 0;
@@ -86,7 +86,7 @@ DEVICE Best search_exactly(const Growth& growth, const NodeStats& stats, const N
                 u32 one = label_of(stats, y, staged.weight(i), channel);
                 both += one, left += labels >> i & 1 ? one : 0, marks |= mark_of(y) << i;
             }
-            score.add_channel(left, both);
+            score.add_channel(stats, channel, left, both);
             if (BALANCED && !allowed(growth.rules, side.with_marks(__popc(marks & labels)),
                                      whole.with_marks(__popc(marks))))
                 return false;
@@ -124,7 +124,7 @@ DEVICE Best search_exactly(const Growth& growth, const NodeStats& stats, const N
                 }
                 Cut cut = {stats.bin_ranges[first + slot].tried, int(own >> 16), missing_right};
                 Side<u32> left = exact_side(tally, weights);
-                best.offer(growth.rules, node, cut, left, whole,
+                best.offer(growth.rules, stats, node, cut, left, whole,
                            [&](Score& score) { return add_channels(score, left, labels); });
             }
         };

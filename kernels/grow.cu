@@ -68,7 +68,7 @@ DEVICE int split_node(const Growth& growth, const Workspace& work, const Node& n
     best.elect(*stats.info);
     if (!stats.info->best_rank) return 0;
 
-    mark_sides(growth, stats, node, rows, sides);
+    mark_sides<EXACT>(growth, stats, node, rows, sides);
     __syncthreads();
     scatter(growth, stats, node, rows, sides, 0, 0);
     if (threadIdx.x == 0) record_split(growth, stats, node);

@@ -140,12 +140,13 @@ DEVICE void search_histogram(const Growth& growth, const NodeStats& stats, const
             auto on_left = [&](int plane) {
                 return sum(limit, plane) - (missing_right ? sum(0, plane) : 0);
             };
-            best.offer(growth.rules, node, {column, limit, missing_right}, left, whole,
+            best.offer(growth.rules, stats, node, {column, limit, missing_right}, left, whole,
                        [&](Score& score) {
                            for (int channel = 0; channel < channels_of(growth.rules); ++channel) {
                                int labels = FIRST_CHANNEL + channel,
                                    marks = mark_plane(growth.rules, channel);
-                               score.add_channel(on_left(labels), sum(last, labels));
+                               score.add_channel(stats, channel, on_left(labels),
+                                                 sum(last, labels));
                                if (BALANCED && channel &&
                                    !allowed(growth.rules, left.with_marks(on_left(marks)),
                                             whole.with_marks(sum(last, marks))))

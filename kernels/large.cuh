@@ -134,7 +134,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS)
     for_tiles(growth, work, large,
               [&](int tile, const Node& node, const NodeStats& stats, const Rows& rows) {
                   if (!stats.info->best_rank) return;
-                  u32 left_rows = mark_sides(growth, stats, node, rows, sides_of(large, tile));
+                  u32 left_rows =
+                      mark_sides<false>(growth, stats, node, rows, sides_of(large, tile));
                   if (lane() == 0 && left_rows) atomicAdd(&large.tiles[tile].left_rows, left_rows);
               });
 }

@@ -10,16 +10,24 @@ struct NodeEquation {
     int columns_width, instruments_width, reported, min_rows, max_stride;
 };
 
+struct Scale {
+    const double* values;
+    const double* edges;
+    const i64* offsets;
+};
+
 struct Training {
     const u16* X_binned;
     const double* targets;
     const double* weights;
     NodeEquation equation;
+    Scale scale;
     int X_binned_width, targets_width;
 };
 
 struct Rules {
     int labels, channels, max_features, max_depth, min_samples_split, min_samples_leaf;
+    double min_leaf_weight;
 };
 
 struct Sampling {

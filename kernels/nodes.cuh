@@ -2,6 +2,8 @@
 //
 // The growing kernels are compiled for each combination of these options that is used:
 //   LABELS             one of VALUES, CLASSES and INFLUENCES
+//   CRITERION          one of SQUARES, ENTROPY and POISSON
+//   MIN_WEIGHT         leaves have a least weight
 //   MULTI_OUTPUT       several channels, other than classes
 //   BALANCED           labels carry marks, which is so if an equation reports coefficients
 //   SMALL_NODES_SOLVE  nodes of up to EXACT_ROWS rows solve the equation too
@@ -15,7 +17,7 @@
 
 // Two full blocks on a multiprocessor leave a thread 64 registers. The rare variants need more.
 constexpr int MOST_THREADS = 512;
-#define FULL_BLOCKS (MULTI_OUTPUT || SPILL_STATS || SPILL_SCRATCH ? 1 : 2)
+#define FULL_BLOCKS (MULTI_OUTPUT || CRITERION != SQUARES || SPILL_STATS || SPILL_SCRATCH ? 1 : 2)
 
 struct Node {
     int tree, begin, rows, depth, left_turns;

@@ -6,6 +6,7 @@ static_assert(TILE_ROWS <= 2 * WARP * WARP, "a lane counts two words of a tile's
 
 // Sets a bit in `sides` for each row that goes left, and adds to the split's info how many do and
 // the gap between the sides. Returns, in lane 0, its warp's share of that count.
+template <bool EXACT>
 DEVICE u32 mark_sides(const Growth& growth, const NodeStats& stats, const Node& node,
                       const Rows& rows, u32* sides) {
     if (threadIdx.x - lane() >= rows.count) return 0;
@@ -19,7 +20,8 @@ DEVICE u32 mark_sides(const Growth& growth, const NodeStats& stats, const Node& 
         bool left = false;
         if (i < rows.count) {
             u32 bin = column.bin(rows.entries[i]);
-            left = bin == MISSING ? !cut.missing_right : buckets.of(bin) <= cut.limit;
+            int bucket = EXACT ? bin : buckets.of(bin);
+            left = bin == MISSING ? !cut.missing_right : bucket <= cut.limit;
             if (left) left_high = max(left_high, bin);
             else if (bin != MISSING) right_low_inverted = max(right_low_inverted, ~bin);
         }
@@ -56,13 +58,31 @@ DEVICE void scatter(const Growth& growth, const NodeStats& stats, const Node& no
     }
 }
 
+// The last bin to go left, of those from `below` up to the one before `above`.
+DEVICE u32 middle_bin(const Growth& growth, int tree, int column, u32 below, u32 above) {
+    const Scale& scale = growth.training.scale;
+    if (!scale.values || above - below == 1 || Column(growth, tree, column).ranks)
+        return (below + above) / 2;
+    i64 base = __ldg(scale.offsets + column) - 1;  // bins count from 1
+    auto edge = [&](u32 bin) { return __ldg(scale.edges + (base + bin)); };
+    auto value = [&](u32 bin) { return __ldg(scale.values + (base + column + bin)); };
+    double middle = (value(below) + value(above)) / 2;
+    u32 bin = below;  // becomes the last whose edge is below the middle, short of the gap's last
+#pragma unroll 1
+    for (u32 count = above - below - 1; count > 1; count -= count / 2)
+        if (edge(bin + count / 2) < middle) bin += count / 2;
+    return bin + (edge(bin + 1) - middle < middle - edge(bin));
+}
+
 // For one thread, once all of the node's rows are marked.
 DEVICE void record_split(const Growth& growth, const NodeStats& stats, const Node& node) {
     const SplitInfo& info = *stats.info;
     Cut cut = best_cut(info);
     int left_rows = info.left_rows;
     u32 threshold =
-        info.left_high == MISSING ? MISSING : (info.left_high + ~info.right_low_inverted) / 2;
+        info.left_high == MISSING
+            ? MISSING
+            : middle_bin(growth, node.tree, cut.column, info.left_high, ~info.right_low_inverted);
     bool missing_right =
         stats.bin_ranges[cut.column].missing ? cut.missing_right : 2 * left_rows < node.rows;
     u64 split = u64(missing_right) << MISSING_RIGHT_SHIFT | u64(cut.column) << COLUMN_SHIFT |

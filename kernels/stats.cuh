@@ -9,8 +9,9 @@ struct SplitInfo {
     u64 heaviest;             // the bits of the largest weight × draws
     u64 best_rank, best_cut;  // the best cut so far, packed as in `Best`
     double label_scale, weight_scale;
-    double gain_unit;  // the squared error that one unit of the integer sums stands for
+    double gain_unit;  // the impurity that one unit of the integer sums stands for
     float weight;      // the sum of the integer weights
+    float min_weight;  // of a child, in the units of `real`
     int tried;         // how many columns; 0 if the node is a leaf
     u32 left_rows, left_high, right_low_inverted;
 };
@@ -21,8 +22,8 @@ struct LabelRange {
 
 struct BinRange {
     u32 high, low_negated, missing;  // `low_negated` is 65536 - low, and 0 if all are missing
-    // Not about this column: entry j of the lists of columns that vary, and that are tried.
-    u16 varying, tried;
+    // Not about this column: entry j of the list of columns that are tried.
+    u16 tried;
 
     DEVICE int low() const { return MAX_BIN + 1 - low_negated; }
     DEVICE bool varies() const { return high && (missing || low() < high); }
@@ -73,7 +74,7 @@ DEVICE double unordered(u64 key) {
 }
 DEVICE double low_of(const LabelRange& range) { return unordered(~range.low_inverted); }
 DEVICE double centre_of(const LabelRange& range) {
-    return low_of(range) / 2 + unordered(range.high) / 2;
+    return CRITERION == SQUARES ? low_of(range) / 2 + unordered(range.high) / 2 : low_of(range);
 }
 DEVICE double reach_of(const LabelRange& range) {
     return max(unordered(range.high) - centre_of(range), centre_of(range) - low_of(range));
@@ -162,20 +163,17 @@ DEVICE void choose_columns(const Growth& growth, const NodeStats& stats, const N
     }
     if (!(reach > LEAST_REACH)) return;
 
-    int count = 0;
+    int width = growth.training.X_binned_width, most = growth.rules.max_features, tried = 0;
 #pragma unroll 1
-    for (int column = lane(); column - lane() < growth.training.X_binned_width; column += WARP) {
-        bool varies = column < growth.training.X_binned_width && stats.bin_ranges[column].varies();
-        u32 varying = __ballot_sync(ALL_LANES, varies);
-        if (varies) stats.bin_ranges[count + __popc(varying & lanes_below())].varying = column;
-        count += __popc(varying);
+    for (int first = 0; first < width && (first < most || !tried); first += WARP) {
+        int j = first + lane();
+        int column = j < width && most < width ? shuffle(mix(node.key, 3), j, width) : j;
+        u32 varying = __ballot_sync(ALL_LANES, j < width && stats.bin_ranges[column].varies());
+        int place = tried + __popc(varying & lanes_below());
+        bool wanted = (varying >> lane() & 1) && (j < most || place == 0);
+        if (wanted) stats.bin_ranges[place].tried = column;
+        tried += __popc(__ballot_sync(ALL_LANES, wanted));
     }
-    __syncwarp();
-    int tried = min(count, growth.rules.max_features);
-#pragma unroll 1
-    for (int j = lane(); j < tried; j += WARP)
-        stats.bin_ranges[j].tried =
-            stats.bin_ranges[tried < count ? shuffle(mix(node.key, 3), j, count) : j].varying;
 
     if (lane() != 0) return;
     SplitInfo& info = *stats.info;
@@ -184,6 +182,10 @@ DEVICE void choose_columns(const Growth& growth, const NodeStats& stats, const N
     double label_unit = LABELS == CLASSES ? 1.0 : widest * (1.0 / LABEL_SCALE);
     if (LABELS != CLASSES) info.label_scale = LABEL_SCALE / widest;
     if (WEIGHTED) info.weight_scale = WEIGHT_SCALE / heaviest;
-    info.gain_unit = label_unit * label_unit * (WEIGHTED ? heaviest / WEIGHT_SCALE : 1.0);
+    info.gain_unit = label_unit * (CRITERION == SQUARES ? label_unit : 1.0) *
+                     (WEIGHTED ? heaviest / WEIGHT_SCALE : 1.0);
+    if (MIN_WEIGHT)
+        info.min_weight =
+            growth.rules.min_leaf_weight * (WEIGHTED ? info.weight_scale : 1.0) * 0x1p-20;
     info.tried = tried;
 }

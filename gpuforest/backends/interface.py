@@ -119,9 +119,10 @@ class Backend(Protocol):
         ``max(1, rint(u * (WEIGHT_SCALE / max u)))`` in float64. All maxima are over the node.
 
         **Labels** are integers. For CLASSES a row's label is its weight in its own channel.
-        Otherwise each channel has ``centre = low/2 + high/2``, `reach` is the largest distance of a
-        y from its centre (the node is a leaf unless reach > LEAST_REACH), and a label is
-        ``rint(weight * ((y - centre) * scale))``, ``scale = LABEL_SCALE / (reach * max weight)``.
+        Otherwise each channel has ``centre = low/2 + high/2``, or `low` for a deviance; `reach` is
+        the largest distance of a y from its centre (the node is a leaf unless reach > LEAST_REACH);
+        and a label is ``rint(weight * ((y - centre) * scale))``, where ``scale = LABEL_SCALE /
+        (reach * max weight)``.
 
         **INFLUENCES** replace y in each node of at least `min_rows` rows; a smaller one keeps its
         parent's, and the root's parent's is the target. With x, z and the target centred on the
@@ -135,16 +136,30 @@ class Backend(Protocol):
         row's influence on coefficient c, as in equation 8 of Athey, Tibshirani and Wager (2019).
         The lowest bit of that y is the row's **mark**: whether its instrument c is above the mean.
 
-        **Columns.** Of the `count` columns whose bins (MISSING included) vary in the node, taken
-        in order, all are tried if ``count <= max_features``, and otherwise those at the places
-        ``shuffle(mix(key, 3), j, count)`` for j below `max_features`.
+        **Columns** are drawn in the order ``shuffle(mix(key, 3), j, p)``, for j = 0, 1, ... Of the
+        first `max_features`, those are tried whose bins (MISSING included) vary in the node. If
+        none does, the next that varies is tried.
 
-        **Cuts.** In a node of at most EXACT_ROWS rows, each bin is a bucket. In a larger one, with
-        `low` and `high` the extreme bins other than MISSING, a bin's bucket is, in float32,
-        ``int((bin - low) * min(1, min(rows, MAX_BUCKETS) / (high - low + 1)))``. Cuts send the
+        **Buckets.** Each bin is a bucket in a node of at most EXACT_ROWS rows, or where the `span`
+        of bins from the lowest to the highest but MISSING is at most ``min(rows, MAX_BUCKETS)``.
+        Otherwise the bin that is d above the lowest gets one of `count`::
+
+            count = min(FEWEST_BUCKETS + rows // BUCKET_ROWS, MAX_BUCKETS)
+            near = max(1, int(span / rows));  far = near + span - 1      # in float32
+            octaves = bits(far) - bits(near)
+            slope = (count * OCTAVE - 2 * octaves) / span
+            bucket = (int(d * slope) + octaves + bits(near + d) - bits(far - d)) // OCTAVE
+
+        A float's bits grow like its logarithm, so buckets narrow to about one row at either end.
+        That matters where all the tried columns are noise: an exact search then often parts just a
+        few rows at an end, and leaves the node nearly whole for its next draw.
+
+        **Cuts** send the
         first 0, 1, 2, ... buckets left: first all of them with the missing rows on the left, then
         all with those on the right. Each side needs `min_samples_leaf` rows; if `balanced`, that
-        many marked and that many unmarked, in each channel.
+        many marked and that many unmarked, in each channel. Each also needs a W (see below) of at
+        least ``min_leaf_weight * (WEIGHT_SCALE / max u) * 2**-20``, rounded to float32; without
+        case weights the middle factor is 1.
 
         **Score.** With each side's exact sums of weights W and labels T rounded to float32 and
         multiplied by 2**-20, ``D = T_left * W_right - T_right * W_left`` and the score is
@@ -152,14 +167,24 @@ class Backend(Protocol):
         same for a cut and its mirror image. A column's first best cut wins; among columns, a tie
         goes to the largest ``mix(mix(key, 4), column)``.
 
-        **The split** sends left the bins up to ``(largest on the left + smallest on the right)
-        // 2``, or up to 0 if only missing rows go left. If the node has no missing rows in that
-        column, they go right when the right has more rows.
+        **A deviance** multiplies each channel's ``D * D`` by ``(bend(D / (W_left * total)) *
+        W_right + bend(-D / (W_right * total)) * W_left) / total``. There ``total = max(T + origin *
+        (W_left + W_right), LEAST_TOTAL)`` with the node's T, and `origin` is 0 for classes or a
+        centre of 0, and otherwise ``centre * scale`` within LEAST_ORIGIN and MOST_ORIGIN. `bend(u)`
+        is ``((1 + u) log(1 + u) - u) / u²``, by the float32 steps that both back ends spell out.
+        Unlike a difference of logarithms, this keeps its precision where the sides are nearly
+        alike. POISSON forbids a cut that leaves a side with both a T and an origin of 0.
+
+        **The split** sends left the bins up to 0 if only missing rows go left. Otherwise, with a
+        the largest bin on the left and b the smallest on the right, that is up to ``(a + b) // 2``.
+        With a `Scale`, in a column that is not ranked, it is up to the first bin from a to b - 1
+        whose edge is nearest to half the sum of a's and b's values. If the node has no missing rows
+        in that column, they go right when the right has more rows.
 
         **Honest trees** then lose each split that has no filling row on one side; the other side
         takes its place.
 
-        **Gains** sum, by column and before that pruning, the fall in weighted squared error of y,
+        **Gains** sum, by column and before that pruning, the fall in the weighted criterion,
         divided by the sum of ``weight * draws`` at the root. They are equal across back ends only
         up to rounding.
         """

@@ -27,10 +27,13 @@ MAX_DRAWS = 31
 
 # The split search (see `Backend.grow`). TILE_ROWS labels of LABEL_SCALE sum within an int32.
 EXACT_ROWS = 32
+FEWEST_BUCKETS, BUCKET_ROWS = 16, 4
 MAX_BUCKETS = 255
 TILE_ROWS = 2048
 LABEL_SCALE = 1_000_000
 WEIGHT_SCALE = 65_536
+OCTAVE = 2**23  # what doubling a float32 adds to its bits
+FAR_AWAY = 2.0**60  # a float32 that adding a bin to does not change
 
 # A node's equation (see `Backend.grow`). More ridge would shrink the forest's slopes too, since
 # trees group rows by what the fit leaves.
@@ -42,6 +45,10 @@ THINNED_ROWS_PER_COLUMN = 12
 
 # Below this, a range of labels is taken as 0. LABEL_SCALE over it is still finite.
 LEAST_REACH = 1e-290
+
+# A deviance (see `Backend.grow`). Within these bounds float32 neither overflows nor underflows.
+LEAST_ORIGIN, MOST_ORIGIN = 1e-20, 1e12
+LEAST_TOTAL = 1e-26
 
 MAX_ROWS = 2**ROW_BITS
 MAX_COLUMNS = 65_535
@@ -55,6 +62,14 @@ class Labels(IntEnum):
     VALUES = 0  # targets (n, k): one channel for each column
     CLASSES = 1  # targets (n, 1), holding class numbers: one indicator channel for each class
     INFLUENCES = 2  # targets (n, 1): each row's influence on the solution of `Training.equation`
+
+
+class Criterion(IntEnum):
+    """The impurity that a split lowers. The deviances need labels that are not negative."""
+
+    SQUARES = 0  # squared error, which for classes is Gini impurity
+    ENTROPY = 1  # the deviance of classes, or of their indicators
+    POISSON = 2  # the same deviance, but no child's labels may all be 0
 
 
 class NodeEquation(NamedTuple):
@@ -75,6 +90,22 @@ class NodeEquation(NamedTuple):
         return cls(xp.empty((0, 0), "float32"), xp.empty(0, "int32"), 0, 0, 1)
 
 
+class Scale(NamedTuple):
+    """What the bins stand for, so that a threshold can fall in the middle of a gap in value.
+
+    Bin b of column j ends at ``edges[offsets[j] + b - 1]`` and has ``values[offsets[j] + j + b -
+    1]``, since a column has one more bin than edges.
+    """
+
+    values: Array  # float64; optional
+    edges: Array  # float64
+    offsets: Array  # (p + 1,) int64
+
+    @classmethod
+    def none(cls, xp: Any) -> "Scale":
+        return cls(xp.empty(0), xp.empty(0), xp.empty(0, "int64"))
+
+
 class Training(NamedTuple):
     """The rows that trees grow on."""
 
@@ -82,6 +113,11 @@ class Training(NamedTuple):
     targets: Array  # (n, columns) float64
     weights: Array  # (n,) float64 in (0, 1], optional
     equation: NodeEquation  # `none` unless labels are INFLUENCES
+    scale: Scale  # with `none`, thresholds fall in the middle by rank
+
+    @classmethod
+    def plain(cls, xp: Any, X_binned: Array, targets: Array, weights: Array) -> "Training":
+        return cls(X_binned, targets, weights, NodeEquation.none(xp), Scale.none(xp))
 
 
 class Rules(NamedTuple):
@@ -94,6 +130,8 @@ class Rules(NamedTuple):
     max_depth: int
     min_samples_split: int
     min_samples_leaf: int
+    criterion: int = int(Criterion.SQUARES)
+    min_leaf_weight: float = 0.0  # a sum of weight × draws
 
 
 class Sampling(NamedTuple):

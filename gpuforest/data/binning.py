@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.layout import MAX_BIN, Array
+from gpuforest.backends.layout import MAX_BIN, Array, Scale
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.table import Schema
 
@@ -40,27 +40,28 @@ class BinMapper:
     @classmethod
     def fit(
         cls, runtime: Runtime, schema: Schema, values: Array, kept: Array | None
-    ) -> tuple["BinMapper", Tails]:
+    ) -> tuple["BinMapper", Tails, Scale]:
         """Only the `kept` rows of `values` count, or all if that is None."""
         backend, xp = runtime.backend, runtime.xp
 
-        def find_edges(columns: slice) -> list[tuple[Array, Array]]:
+        def find_edges(columns: slice) -> list[tuple[Array, Array, Array]]:
             block = backend.floats(values[:, columns].T)
             block = block if kept is None else block[:, kept]
             _check_magnitudes(runtime, block.T, schema, columns.start)
             distinct = (_distinct(runtime, column) for column in block)
-            return [(_edges(runtime, each), _tails(runtime, each)) for each in distinct]
+            return [(*_bins(runtime, each), _tails(runtime, each)) for each in distinct]
 
         rows, width = values.shape
         runtime.within_memory(24 * rows, "Binning one column", runtime.memory)
         batches = runtime.map_rows(find_edges, width, 8 * rows, "Finding bins")
-        edges, tails = zip(*(column for batch in batches for column in batch), strict=True)
+        edges, centres, tails = zip(*(column for batch in batches for column in batch), strict=True)
         offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
         distinct, steps, *values = np.hsplit(
             backend.to_host(xp.stack(tails)), [1, 2, 4, 4 + _TAIL_VALUES]
         )
         mapper = cls(schema, xp.concatenate(edges), backend.asarray(offsets))
-        return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *values)
+        scale = Scale(xp.concatenate(centres), mapper.edges, mapper.offsets)
+        return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *values), scale
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""
@@ -90,15 +91,17 @@ def _distinct(runtime: Runtime, column: Array) -> Array:
     return column[is_new].astype(np.float64, copy=False)
 
 
-def _edges(runtime: Runtime, distinct: Array) -> Array:
+def _bins(runtime: Runtime, distinct: Array) -> tuple[Array, Array]:
+    """The edges, and each bin's value: its lowest, where it has several."""
     xp, below, above = runtime.xp, distinct[:-1], distinct[1:]
     if len(below) >= MAX_BIN:
         inner, tail = MAX_BIN - 1 - 2 * _EXACT_TAIL, xp.arange(_EXACT_TAIL)
         middle = xp.arange(inner) * (len(below) - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
         chosen = xp.concatenate([tail, middle, tail + (len(below) - _EXACT_TAIL)])
         below, above = below[chosen], above[chosen]
+        distinct = xp.concatenate([distinct[:1], above])
     midpoints = (below + above) / 2
-    return xp.where(midpoints < above, midpoints, below)
+    return xp.where(midpoints < above, midpoints, below), distinct
 
 
 def _tails(runtime: Runtime, distinct: Array) -> Array:

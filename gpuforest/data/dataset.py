@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.layout import Array
+from gpuforest.backends.layout import Array, Scale
 from gpuforest.backends.runtime import Runtime, refuse_beyond
 from gpuforest.data.binning import BinMapper, Tails
 from gpuforest.data.table import read_training
@@ -20,6 +20,7 @@ class Dataset:
 
     bin_mapper: BinMapper
     tails: Tails
+    scale: Scale
     values: Array  # (n, p), of any numeric type, wherever the user had it; possibly their own
     X_binned: Array
     weights: Array  # as `Training.weights`; absent if those above 0 are all equal
@@ -51,7 +52,7 @@ class Dataset:
         # both.
         fits = values.nbytes <= runtime.cache_memory // 2
         table = backend.asarray(values, "K") if fits else values
-        bin_mapper, tails = BinMapper.fit(
+        bin_mapper, tails, scale = BinMapper.fit(
             runtime, schema, table, None if kept is None else backend.asarray(kept)
         )
 
@@ -62,6 +63,7 @@ class Dataset:
         return cls(
             bin_mapper,
             tails,
+            scale,
             values,
             X_binned,
             relative,

@@ -18,7 +18,6 @@ from gpuforest.backends.layout import (
     MISSING,
     Array,
     Labels,
-    NodeEquation,
     Rules,
     Sampling,
     Seeds,
@@ -163,7 +162,7 @@ class Categories:
         self, runtime: Runtime, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds
     ) -> _Rows:
         xp, n_trees, classes = runtime.xp, len(seeds.keys), rules.labels == Labels.CLASSES
-        plain = Training(training.X_binned, self.signals, training.weights, NodeEquation.none(xp))
+        plain = Training.plain(xp, training.X_binned, self.signals, training.weights)
         labels = int(Labels.CLASSES if classes else Labels.VALUES)
         shallow = Rules(
             labels, rules.channels, False, rules.max_features, _TREND_DEPTH, 2, _TREND_LEAF

@@ -86,16 +86,17 @@ class Settings:
     def leaf_rows(self, rows: int) -> tuple[int, ...]:
         return tuple(min(rows, _count(size, rows, math.ceil)) for size in self.leaf_sizes)
 
-    def rules(self, labels: Labels, channels: int, rows: int, columns: int) -> Rules:
-        """scikit-learn's meanings, for the smallest leaves and the `columns` that may be split."""
-        tried = self.max_features or 1.0
+    def rules(self, labels: Labels, channels: int, rows: int, allowed: np.ndarray) -> Rules:
+        """scikit-learn's meanings, for the smallest leaves and the columns `allowed` to split."""
+        tried, columns = self.max_features or 1.0, max(1, int(allowed.sum()))
         if isinstance(tried, str):
-            tried = int((math.sqrt if tried == "sqrt" else math.log2)(max(1, columns)))
+            tried = int((math.sqrt if tried == "sqrt" else math.log2)(columns))
+        tried = max(1, min(columns, _count(tried, columns)))
         return Rules(
             labels=int(labels),
             channels=channels,
             balanced=False,
-            max_features=max(1, min(columns, _count(tried, columns))),
+            max_features=round(tried * len(allowed) / columns),  # the others are drawn too, in vain
             max_depth=int(self.max_depth or _NO_MAX_DEPTH),
             min_samples_split=max(2, _count(self.min_samples_split, rows, math.ceil)),
             min_samples_leaf=self.leaf_rows(rows)[0],

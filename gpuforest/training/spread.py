@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from gpuforest.backends.layout import Array, Labels, NodeEquation, Training
+from gpuforest.backends.layout import Array, Labels, Training
 from gpuforest.backends.runtime import Runtime, spans
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
@@ -99,7 +99,7 @@ def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) 
 
     leaf = max(2, round(_LEAF * len(rows) ** 0.5))
     settings = Settings(_TREES, seed, leaf_sizes=(leaf,))
-    rules = settings.rules(Labels.VALUES, 2, len(rows), 1 + int(splittable.sum()))
+    rules = settings.rules(Labels.VALUES, 2, len(rows), np.append(splittable, True))
     unordered = model.bin_mapper.schema.unordered
     levels = {column: count for column, count in unordered.items() if splittable[column]}
     mask = None if splittable.all() else backend.asarray(np.append(splittable, True))
@@ -116,7 +116,7 @@ def _grow_spreads(runtime: Runtime, model: FittedModel, splittable: np.ndarray) 
         scores = ndtri(rankdata(residuals) / (len(residuals) + 1))
         labels = backend.asarray(np.c_[scores, abs(scores)])
         spec = ForestSpec(
-            Training(X_binned, labels, weights, NodeEquation.none(xp)),
+            Training.plain(xp, X_binned, labels, weights),
             rules,
             sampling,
             Categories.of(runtime, levels, X_binned, clusters, labels),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.layout import Array, Labels, NodeEquation, Sampling, Training
+from gpuforest.backends.layout import Array, Labels, Sampling, Training
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
@@ -54,6 +54,7 @@ def _train_random_forest(
     runtime: Runtime, data: Dataset, equation: Equation, settings: Settings
 ) -> FittedForest:
     spec = _plain_spec(runtime, data, equation, settings, settings.sampling(runtime, data))
+    spec.training = spec.training._replace(scale=data.scale)
     if equation.guides is not None:
         spec = replace(spec.with_targets(equation.guides), averaged=equation.outcomes)
     keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
@@ -187,8 +188,8 @@ def _plain_spec(
     channels = equation.classes or equation.outcomes.shape[1]
     levels = {column: count for column, count in schema.unordered.items() if allowed[column]}
     spec = ForestSpec(
-        Training(X_binned, equation.outcomes, data.weights, NodeEquation.none(runtime.xp)),
-        settings.rules(labels, channels, data.n_kept, int(allowed.sum())),
+        Training.plain(runtime.xp, X_binned, equation.outcomes, data.weights),
+        settings.rules(labels, channels, data.n_kept, allowed),
         sampling,
         Categories.of(runtime, levels, X_binned, data.clusters, equation.signals()),
         mask,

@@ -8,6 +8,7 @@ from gpuforest.backends import get_backend
 from gpuforest.backends.layout import (
     MAX_BIN,
     MISSING,
+    Criterion,
     Labels,
     Leaves,
     LocalData,
@@ -15,6 +16,7 @@ from gpuforest.backends.layout import (
     NodeEquation,
     Rules,
     Sampling,
+    Scale,
     Seeds,
     Summaries,
     Training,
@@ -97,6 +99,13 @@ def random_sampling(rng, rows, draws, groups):
     return make_sampling(get_backend("cpu"), clusters, n, limits, *honesty)
 
 
+def random_scale(rng, columns):
+    """Uneven values, in whole numbers so that some edges are equally near a gap's middle."""
+    values = np.ceil(rng.lognormal(0, 2, (columns, MAX_BIN))).cumsum(axis=1)
+    edges = (values[:, 1:] + values[:, :-1]) / 2
+    return Scale(values.ravel(), edges.ravel(), np.arange(columns + 1) * (MAX_BIN - 1))
+
+
 def random_seeds(rng, trees, columns, ranked):
     keys = rng.integers(2**32, size=(trees, 3), dtype=np.uint32)
     if not ranked:
@@ -127,6 +136,9 @@ def problem(
     max_depth=1000,
     min_split=2,
     min_leaf=1,
+    criterion=Criterion.SQUARES,
+    min_weight=0.0,
+    scaled=False,
 ):
     rng = np.random.default_rng([rows, columns])
     X_binned = random_bins(rng, rows, columns, missing)
@@ -156,9 +168,11 @@ def problem(
         equation = NodeEquation(linear, instruments, 0, max(40, 4 * features), 4)
     weights = rng.uniform(0.01, 1, rows) ** 3 if weighted else np.empty(0)
     sizes = (max_features or columns, max_depth, min_split, min_leaf)
+    if criterion and labels == Labels.VALUES:  # with zeros, and one channel far from them
+        targets = targets.clip(0) + 1000 * (np.arange(channels) == 1)
     return Problem(
-        Training(X_binned, targets, weights, equation),
-        Rules(int(labels), channels, treatments > 0, *sizes),
+        Training(X_binned, targets, weights, equation, random_scale(rng, columns * scaled)),
+        Rules(int(labels), channels, treatments > 0, *sizes, int(criterion), min_weight),
         random_sampling(rng, rows, draws, groups),
         random_seeds(rng, trees, columns, ranked),
     )

@@ -8,14 +8,14 @@ from cuda.bindings import nvrtc
 
 from gpuforest.backends.cuda.launch import Kernels
 from gpuforest.backends.cuda.tiers import STORED
-from gpuforest.backends.layout import Labels
+from gpuforest.backends.layout import Criterion, Labels
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
 GROW_FLAGS = (
     *("MULTI_OUTPUT", "BALANCED", "SMALL_NODES_SOLVE", "FEW_COLUMNS"),
-    *("WEIGHTED", "RANKED", "SPILL_STATS", "SPILL_SCRATCH"),
+    *("CRITERION", "MIN_WEIGHT", "WEIGHTED", "RANKED", "SPILL_STATS", "SPILL_SCRATCH"),
 )
 GROW_OFF = dict.fromkeys(GROW_FLAGS, 0)
 EFFECTS = {"LABELS": Labels.INFLUENCES, "BALANCED": 1, "SMALL_NODES_SOLVE": 1, "FEW_COLUMNS": 1}
@@ -27,6 +27,7 @@ LOCAL_VARIANTS = {
 VARIANTS = {
     "grow": {
         **{kind.name.lower(): GROW_OFF | {"LABELS": kind} for kind in Labels},
+        "poisson": GROW_OFF | {"LABELS": Labels.VALUES, "CRITERION": Criterion.POISSON},
         "effects": GROW_OFF | EFFECTS,
         "every-option": dict.fromkeys(GROW_FLAGS, 1) | {"LABELS": Labels.INFLUENCES},
     },

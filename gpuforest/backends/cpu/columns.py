@@ -13,6 +13,7 @@ from gpuforest.backends.cpu.lanes import (
     convert,
     count_ones,
     gather,
+    lane,
     lane_numbers,
     load,
     load_guarded,
@@ -27,6 +28,7 @@ from gpuforest.backends.cpu.sampling import ROW_MASK, shuffle
 from gpuforest.backends.layout import MAX_BIN, MISSING, TILE_ROWS, Array
 
 AHEAD = 32  # rows between a prefetch and its use. A node of one tile is in cache already.
+_SURVEYED = 6  # adjacent columns whose ranges cost as much to find as those of one that is drawn
 
 
 class Columns(NamedTuple):
@@ -35,17 +37,14 @@ class Columns(NamedTuple):
     floors: Array  # the lowest bin
     lows: Array  # the lowest that is not missing
     highs: Array
-    varying: Array  # the columns that are not constant
     tried: Array  # those to try, unless they are simply all
     strip: Array  # [row, lane]: bins
 
     @classmethod
     def for_width(cls, width: int) -> "Columns":
         floors, lows, highs = np.zeros((3, width + LANES), np.uint16)
-        varying, tried = np.zeros((2, width + LANES), np.uint32)
-        return cls(
-            floors, lows, highs, varying, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16)
-        )
+        tried = np.zeros(width + LANES, np.uint32)
+        return cls(floors, lows, highs, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16))
 
 
 class Group(NamedTuple):
@@ -96,25 +95,43 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
 
 
 @inline
+def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: Columns) -> None:
+    floor = low = splat(np.uint16, MAX_BIN)
+    high = splat(np.uint16, 0)
+    for entry in entries:
+        row = gather(X_binned[entry & ROW_MASK], names)
+        floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+    for index in range(LANES):
+        column = lane(names, index)
+        columns.floors[column], columns.highs[column] = lane(floor, index), lane(high, index)
+        columns.lows[column] = lane(low + 1, index)
+
+
+@inline
 def choose_columns(
     X_binned: Array, entries: Array, most: int, key: int, columns: Columns
 ) -> tuple[int, bool]:
     """How many columns to try, and whether those are simply the first so many."""
-    width, count = X_binned.shape[1], _find_ranges(X_binned, entries, columns)
+    width = X_binned.shape[1]
+    surveyed = width <= _SURVEYED * (most + LANES)
+    varying = _find_ranges(X_binned, entries, columns) if surveyed else 0
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
-    if count <= most and 4 * count > 3 * width:
+    if most >= width and 4 * varying > 3 * width:
         return width, True
 
-    listed, wanted = 0, min(count, most)
-    for column in range(width):
-        columns.varying[np.uint64(listed)] = column
-        listed += columns.floors[column] != columns.highs[column]
-    for first in range(0, wanted, LANES):
-        places = convert(minimum(lane_numbers() + first, wanted - 1), np.uint32)
-        if wanted < count:
-            places = shuffle(key, places, count)
-        store(columns.tried, first, gather(columns.varying, places))
-    return wanted, False
+    count = first = 0
+    while first < width and (first < most or count == 0):
+        names = convert(minimum(lane_numbers() + first, width - 1), np.uint32)
+        if most < width:
+            names = shuffle(key, names, width)
+        if not surveyed:
+            _find_some_ranges(X_binned, entries, names, columns)
+        for index in range(min(LANES, width - first)):
+            columns.tried[np.uint64(count)] = column = lane(names, index)
+            wanted = (first + index < most) | (count == 0)
+            count += wanted & (columns.floors[column] != columns.highs[column])
+        first += LANES
+    return count, False
 
 
 @inline

@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.columns import Columns, Group, bins_at, stage_strip
-from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms, allowed, imbalance, real
+from gpuforest.backends.cpu.cuts import (
+    MISSING_RIGHT,
+    Best,
+    Terms,
+    allowed,
+    final_score,
+    imbalance,
+    real,
+)
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
 from gpuforest.backends.cpu.lanes import (
@@ -101,17 +109,17 @@ def best_exact_cuts(
             count = tallies & (2**TALLY_BITS - 1)
             better = allowed(terms, count, rows, marked, totals[_MARKED])
             left, right = real(weights), real(weight - weights)
-            score = imbalance(labels, totals[_LABELS], left, right)
+            score = imbalance(terms, 0, labels, totals[_LABELS], left, right)
             # Sums come in pairs: a channel with its marks, or else with the next channel.
             for plane in range(_LABELS + 1, end, 1 if terms.balanced else 2):
                 other = plane + terms.planes if terms.balanced else min(plane + 1, end - 1)
                 labels, more = _left_sums(exact, rows, cut, plane, other)
-                score += imbalance(labels, totals[plane], left, right)
+                score += imbalance(terms, plane - _LABELS, labels, totals[plane], left, right)
                 if terms.balanced:
                     better &= allowed(terms, count, rows, more, totals[other])
                 elif other > plane:
-                    score += imbalance(more, totals[other], left, right)
-            score /= left * right
+                    score += imbalance(terms, other - _LABELS, more, totals[other], left, right)
+            score = final_score(terms, score, left, right)
 
             cut += missing_right * MISSING_RIGHT
             better &= (score > scores) | ((score == scores) & (cut < cuts))

@@ -13,6 +13,7 @@ from gpuforest.backends.cpu.lookup import Walk
 from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
 from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
 from gpuforest.backends.cpu.search import Search, Split, find_split
+from gpuforest.backends.cpu.thresholds import BLOCK, Gaps, add_gap, by_value, centre_thresholds
 from gpuforest.backends.layout import (
     COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
@@ -46,6 +47,7 @@ class Growth(NamedTuple):
     search: Search
     fit: NodeFit
     walk: Walk
+    gaps: Gaps
 
     @classmethod
     def for_rows(cls, rows: int, training: Training, rules: Rules, seeds: Seeds) -> "Growth":
@@ -59,6 +61,7 @@ class Growth(NamedTuple):
             Search.for_rules(training.X_binned.shape[1], rules),
             NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES),
+            Gaps.for_block(),
         )
 
 
@@ -73,8 +76,14 @@ class Grown(NamedTuple):
 
 
 @inline
-def _partition(X_binned: Array, node: Node, split: Split, entries: Array, y: Array) -> int:
-    """Copy the node's rows, left ones first and each side in order. Return the split, packed."""
+def _partition(
+    X_binned: Array, node: Node, split: Split, entries: Array, y: Array
+) -> tuple[int, int, int]:
+    """Copy the node's rows, left ones first and each side in order.
+
+    Return the split, packed, just above the largest bin on the left; that bin; and the number of
+    edges between the sides.
+    """
     rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
     left, right = 0, split.rows_left
     below, above, lowest = 0, MAX_BIN, MAX_BIN
@@ -91,10 +100,11 @@ def _partition(X_binned: Array, node: Node, split: Split, entries: Array, y: Arr
         above = min(above, (wrapped | ~goes_right) & 0xFFFF)
         lowest = min(lowest, bin)
 
-    threshold = (below + above) // 2 + wrap if split.limit != MISSING else MISSING
+    threshold, width = (below + wrap, above - below) if split.limit != MISSING else (MISSING, 0)
     if lowest != MISSING:
         wrap = int64(2 * split.rows_left < rows)
-    return (wrap << MISSING_RIGHT_SHIFT) | (split.column << COLUMN_SHIFT) | (threshold - wrap)
+    packed = (wrap << MISSING_RIGHT_SHIFT) | (split.column << COLUMN_SHIFT) | (threshold - wrap)
+    return packed, threshold, width
 
 
 @inline
@@ -120,11 +130,11 @@ def grow(
     scratch: Growth,
     grown: Grown,
 ) -> None:
-    entries, y, by_row, stack, ranked, search, fit, walk = scratch
+    entries, y, by_row, stack, ranked, search, fit, walk, gaps = scratch
     X_binned = ranked if ranked.size else training.X_binned
     # What the split search sees.
     labels = by_row if by_row.size else training.targets
-    seen = Training(X_binned, labels, training.weights, training.equation)
+    seen = Training(X_binned, labels, training.weights, training.equation, training.scale)
     fewest = max(rules.min_samples_split, (4 if rules.balanced else 2) * rules.min_samples_leaf)
 
     for tree in range(len(seeds.keys)):
@@ -140,7 +150,7 @@ def grow(
         if ranked.size:
             _rank_levels(training.X_binned, seeds, tree, entries[0, :end], ranked)
 
-        begin = depth = nodes = leaves = waiting = 0
+        begin = depth = nodes = leaves = waiting = open_gaps = 0
         key, member = int64(seeds.keys[tree, ROOT_KEY]), starts[0]
         while True:
             if stop[0]:
@@ -154,7 +164,14 @@ def grow(
                 split = find_split(seen, rules, node, keys, search)
                 if split.column >= 0:
                     others = entries[1 - half][begin:], y[1 - half][begin:]
-                    splits[nodes] = _partition(X_binned, node, split, *others)
+                    splits[nodes], below, width = _partition(X_binned, node, split, *others)
+                    if width > 1 and by_value(training.scale, seeds, split.column):
+                        add_gap(gaps, open_gaps, training.scale, nodes, split.column, below, width)
+                        open_gaps = (open_gaps + 1) % BLOCK
+                        if open_gaps == 0:
+                            centre_thresholds(splits, training.scale, gaps, BLOCK)
+                    else:
+                        splits[nodes] += np.uint64(width >> 1)
                     grown.gains[tree, split.column] += split.gain / root_mass
                     depth += 1
                     right = stack[waiting]
@@ -178,6 +195,7 @@ def grow(
             begin, end, depth, key = end, int64(right[0]), int64(right[1]), int64(right[2])
             splits[right[3]] |= np.uint64((leaves - right[4]) << LEFT_LEAVES_SHIFT)
 
+        centre_thresholds(splits, training.scale, gaps, open_gaps)
         splits[nodes] = 0
         if sampling.n_splitting:
             splits = splits[:leaves]

@@ -10,24 +10,44 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.columns import Columns, Group, bins_at, stage_strip
-from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms, allowed, imbalance, real
+from gpuforest.backends.cpu.cuts import (
+    MISSING_RIGHT,
+    Best,
+    Terms,
+    allowed,
+    final_score,
+    imbalance,
+    real,
+)
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
 from gpuforest.backends.cpu.lanes import (
     LANES,
     Vector,
+    bits,
     convert,
+    count_ones,
     lane,
     lane_numbers,
     load,
     load_pairs,
+    maximum,
     minimum,
+    reinterpret,
     select,
     splat,
     store,
     zeros_like,
 )
-from gpuforest.backends.layout import MAX_BUCKETS, MISSING, Array
+from gpuforest.backends.layout import (
+    BUCKET_ROWS,
+    FAR_AWAY,
+    FEWEST_BUCKETS,
+    MAX_BUCKETS,
+    MISSING,
+    OCTAVE,
+    Array,
+)
 
 _PAIRS = 2 * LANES
 
@@ -44,22 +64,49 @@ class Histogram(NamedTuple):
         return cls(*(aligned_zeros(size, dtype) for size in sizes))
 
 
-@inline
-def zoom_of(rows: int, group: Group) -> Vector:
-    """Buckets for each bin."""
-    return minimum(min(rows, MAX_BUCKETS) / convert(group.spans, np.float32), 1.0)
+class Zoom(NamedTuple):
+    """How a node buckets each lane's bins, in the terms of `Backend.grow`."""
+
+    slope: Vector
+    near: Vector
+    far: Vector
+    octaves: Vector
 
 
 @inline
-def last_bin(rows: int, group: Group, column: int, bucket: int) -> int:
-    """The largest bin of a lane that falls in the buckets up to `bucket`."""
+def bucket_counts(rows: int, spans: Vector) -> Vector:
+    merged = min(FEWEST_BUCKETS + rows // BUCKET_ROWS, MAX_BUCKETS)
+    return select(spans > min(rows, MAX_BUCKETS), merged, spans)
+
+
+@inline
+def _zoom(rows: int, bins: Vector) -> Zoom:
+    counts, spans = bucket_counts(rows, bins), convert(bins, np.float32)
+    near = convert(convert(maximum(spans / rows, 1.0), np.int32), np.float32)
+    near = select(counts < bins, near, FAR_AWAY)
+    far = near + (spans - 1.0)
+    octaves = reinterpret(far, np.int32) - reinterpret(near, np.int32)
+    return Zoom(convert(counts * OCTAVE - 2 * octaves, np.float32) / spans, near, far, octaves)
+
+
+@inline
+def _bucket(zoom: Zoom, above_low: Vector) -> Vector:
+    above = convert(above_low, np.float32)
+    ends = reinterpret(zoom.near + above, np.int32) - reinterpret(zoom.far - above, np.int32)
+    return (convert(above * zoom.slope, np.int32) + zoom.octaves + ends) >> 23
+
+
+@inline
+def last_bin(rows: int, low: int, span: int, bucket: int) -> int:
+    """The largest bin of a column that falls in the buckets up to `bucket`."""
     if bucket == 0:
         return MISSING
-    zoom = lane(zoom_of(rows, group), column)
-    above = int(bucket / zoom) + 1
-    while np.float32(above) * zoom >= bucket:
-        above -= 1
-    return lane(group.lows, column) + above
+    zoom, above, step = _zoom(rows, splat(np.int32, span)), 0, span
+    while step > 1:  # each lane tries one place
+        step = (step + LANES - 1) // LANES
+        places = minimum(lane_numbers() * step + above, span - 1)
+        above += step * (count_ones(bits(_bucket(zoom, places) < bucket)) - 1)
+    return low + above
 
 
 @inline
@@ -68,15 +115,16 @@ def find_slots(
 ) -> None:
     """For each row of a strip and each lane, the word within a plane that it adds to."""
     stage_strip(X_binned, entries, start, group, columns)
-    zoom = select(lane_numbers() < group.size, zoom_of(len(entries), group), 0.0)
-    lanes = convert(lane_numbers(), np.uint16)
+    inside, lanes = lane_numbers() < group.size, convert(lane_numbers(), np.uint16)
+    slope, near, far, octaves = _zoom(len(entries), select(inside, group.spans, 1))
+    # Lanes of junk get one bucket, and bucket 0 is left to the missing rows.
+    zoom = Zoom(select(inside, slope, 0.0), near, far, octaves + OCTAVE)
     for index in range(min(STRIP_ROWS, len(entries) - start)):
         row = bins_at(X_binned, entries, start + index, group, columns)
-        above = convert(convert(row - group.lows, np.int32), np.float32)
-        buckets = convert(convert(above * zoom, np.int32), np.uint16)
-        store(
-            slots, index * LANES, select(row == MISSING, lanes, buckets * LANES + (lanes + LANES))
-        )
+        words = convert(_bucket(zoom, convert(row - group.lows, np.int32)), np.uint16) * LANES
+        if group.missing:
+            words = select(row == MISSING, 0, words)
+        store(slots, index * LANES, words + lanes)
 
 
 @inline
@@ -159,15 +207,16 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             rows = tallies & ((1 << shift) - 1)
             better = allowed(terms, rows, all_rows, marked, all_marked)
             left, right = real(weights), real(all_weights - weights)
-            score = imbalance(labels, all_labels, left, right)
-            for marks_at in range(_PAIRS, terms.planes * _PAIRS, _PAIRS):
-                sums_at = marks_at + LANES
-                score += imbalance(load(running, sums_at), load(totals, sums_at), left, right)
+            score = imbalance(terms, 0, labels, all_labels, left, right)
+            for plane in range(1, terms.planes):
+                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
+                sums, all_sums = load(running, sums_at), load(totals, sums_at)
+                score += imbalance(terms, plane, sums, all_sums, left, right)
                 if terms.balanced:
                     better &= allowed(
                         terms, rows, all_rows, load(running, marks_at), load(totals, marks_at)
                     )
-            score /= left * right
+            score = final_score(terms, score, left, right)
             better &= score > scores
             scores, rows_left = select(better, score, scores), select(better, rows, rows_left)
             cuts = select(better, bucket + first * MISSING_RIGHT, cuts)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.cuts import SQUARES
 from gpuforest.backends.cpu.jit import inline
 from gpuforest.backends.cpu.lanes import (
     LANES,
@@ -34,7 +35,9 @@ from gpuforest.backends.cpu.lanes import (
 from gpuforest.backends.cpu.sampling import ROW_MASK
 from gpuforest.backends.layout import (
     LABEL_SCALE,
+    LEAST_ORIGIN,
     LEAST_REACH,
+    MOST_ORIGIN,
     ROW_BITS,
     WEIGHT_SCALE,
     Array,
@@ -65,6 +68,7 @@ class Words(NamedTuple):
     """The words of a strip of rows, and what is needed to make them."""
 
     centres: Array  # by channel
+    origins: Array  # as `Terms.origins`
     class_planes: Array  # by class; the classes in the node take consecutive planes
     channels: Array  # (words a row, STRIP_ROWS)
     side: Array
@@ -75,6 +79,7 @@ class Words(NamedTuple):
         per_row = 1 if rules.labels == Labels.CLASSES else rules.channels
         return cls(
             np.zeros(rules.channels),
+            np.zeros(rules.channels, np.float32),
             np.zeros(rules.channels, np.int32),
             np.zeros((per_row, STRIP_ROWS), np.int64),
             np.zeros(STRIP_ROWS, np.int64),
@@ -123,7 +128,9 @@ def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scale
                 lows = select(inside, minimum(lows, y), lows)
                 highs = select(inside, maximum(highs, y), highs)
             low, high = smallest(lows), largest(highs)
-            words.centres[channel] = centre = low / 2 + high / 2
+            words.centres[channel] = centre = (
+                low / 2 + high / 2 if rules.criterion == SQUARES else low
+            )
             reach = max(reach, high - centre, centre - low)
     if not reach > LEAST_REACH:
         return Scales(0, 0.0, 0.0)
@@ -133,10 +140,16 @@ def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scale
         masses = _masses(training, load(node.entries, first))
         heaviest = select(lane_numbers() < rows - first, maximum(heaviest, masses), heaviest)
     if training.weights.size:
-        return Scales(
-            planes, LABEL_SCALE / (reach * WEIGHT_SCALE), WEIGHT_SCALE / largest(heaviest)
-        )
-    return Scales(planes, LABEL_SCALE / (reach * largest(heaviest)), 1.0)
+        label, weight = LABEL_SCALE / (reach * WEIGHT_SCALE), WEIGHT_SCALE / largest(heaviest)
+    else:
+        label, weight = LABEL_SCALE / (reach * largest(heaviest)), 1.0
+    if rules.criterion != SQUARES and rules.labels != CLASSES:
+        for channel in range(planes):
+            centre = words.centres[channel]
+            words.origins[channel] = (centre > 0) * min(
+                max(centre * label, LEAST_ORIGIN), MOST_ORIGIN
+            )
+    return Scales(planes, label, weight)
 
 
 @inline

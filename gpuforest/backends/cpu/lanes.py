@@ -180,6 +180,12 @@ def convert(out: _Emitter, lanes: Any, dtype: Any) -> Any:
     return getattr(out.builder, method)(lanes, out.returns)
 
 
+@_primitive(lambda lanes, dtype: lanes.of(dtype.instance_type))
+def reinterpret(out: _Emitter, lanes: Any, dtype: Any) -> Any:
+    """The same bits, as another type of the same width."""
+    return out.builder.bitcast(lanes, out.returns)
+
+
 @_primitive(lambda mask, yes, no: yes if isinstance(yes, Lanes) else no)
 def select(out: _Emitter, mask: Any, yes: Any, no: Any) -> Any:
     yes, no = (

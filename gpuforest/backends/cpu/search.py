@@ -4,13 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import Columns, Group, choose_columns, group_at
-from gpuforest.backends.cpu.cuts import MISSING_RIGHT, SCALE, Best, Terms
+from gpuforest.backends.cpu.columns import (
+    Columns,
+    Group,
+    choose_columns,
+    group_at,
+)
+from gpuforest.backends.cpu.cuts import MISSING_RIGHT, SCALE, SQUARES, Best, Terms
 from gpuforest.backends.cpu.exact import Exact, best_exact_cuts, unpack
 from gpuforest.backends.cpu.histograms import (
     Histogram,
     add_strip,
     best_bucket_cuts,
+    bucket_counts,
     find_slots,
     flush,
     last_bin,
@@ -30,14 +36,25 @@ from gpuforest.backends.cpu.lanes import (
     LANES,
     Vector,
     bits,
+    convert,
     lane,
     lane_numbers,
     largest,
+    load_guarded,
     lowest_one,
     select,
+    splat,
 )
-from gpuforest.backends.cpu.sampling import mix
-from gpuforest.backends.layout import EXACT_ROWS, MAX_BUCKETS, TILE_ROWS, Array, Rules, Training
+from gpuforest.backends.cpu.sampling import ROW_MASK, mix
+from gpuforest.backends.layout import (
+    EXACT_ROWS,
+    LEAST_REACH,
+    ROW_BITS,
+    TILE_ROWS,
+    Array,
+    Rules,
+    Training,
+)
 
 
 class Search(NamedTuple):
@@ -79,10 +96,12 @@ def _best_cuts(
 ) -> Best:
     rows, columns, words = len(node.entries), search.columns, search.words
     side = has_side_plane(training, rules)
-    terms = Terms(scales.planes, side, rules.balanced, rules.min_samples_leaf)
+    least = rules.min_samples_leaf, np.float32(rules.min_leaf_weight * scales.weight * SCALE)
+    terms = Terms(scales.planes, side, rules.balanced, *least, rules.criterion, words.origins)
     # The commonest case is given as constants, for which the compiler writes loops of its own.
-    is_plain, plain = scales.planes == 1 and not side, Terms(1, False, False, terms.min_rows)
-    buckets = 1 + min(rows, MAX_BUCKETS, largest(group.spans))
+    plain = Terms(1, False, False, terms.min_rows, np.float32(0), SQUARES, words.origins)
+    is_plain = _is_plain(training, rules)
+    buckets = 1 + largest(select(lane_numbers() < group.size, bucket_counts(rows, group.spans), 1))
     for start in range(0, rows, STRIP_ROWS):
         if group.first == 0 or rows > STRIP_ROWS:  # a single strip's words serve every group
             quantise(training, rules, node, scales, start, words)
@@ -106,34 +125,79 @@ def _best_cuts(
 
 
 @inline
+def _split_pair(X_binned: Array, node: Node, key: int) -> Split:
+    """A third of a full tree's splits part two rows. Every column in which they differ ties."""
+    one, other, width = node.entries[0], node.entries[1], X_binned.shape[1]
+    names = priorities = splat(np.uint32, 0)
+    found = lane_numbers() < 0
+    for first in range(0, width, LANES):
+        own = convert(lane_numbers() + first, np.uint32)
+        bins = load_guarded(X_binned, (one & ROW_MASK) * width + first)
+        same = bins == load_guarded(X_binned, (other & ROW_MASK) * width + first)
+        better = (same ^ True) & (own < width) & (mix(key, own) >= priorities)
+        names, priorities = select(better, own, names), select(better, mix(key, own), priorities)
+        found |= better
+    difference = node.y[0] - node.y[1]
+    if not (bits(found) and abs(difference) / 2 > LEAST_REACH):
+        return Split(-1, 0, False, 0, 0.0)
+    column = int64(lane(names, lowest_one(bits(found & (priorities == largest(priorities))))))
+    limit = int64(min(X_binned[one & ROW_MASK, column], X_binned[other & ROW_MASK, column]))
+    draws, more = int64(one >> ROW_BITS), int64(other >> ROW_BITS)
+    return Split(column, limit, False, 1, difference**2 * (draws * more / (draws + more)))
+
+
+@inline
+def _is_plain(training: Training, rules: Rules) -> bool:
+    """Whether cuts are scored on the squared error of one channel, and on nothing else."""
+    simple = rules.channels == 1 and rules.labels != CLASSES and rules.criterion == SQUARES
+    return simple and not has_side_plane(training, rules) and rules.min_leaf_weight == 0
+
+
+@inline
 def find_split(training: Training, rules: Rules, node: Node, keys: Vector, search: Search) -> Split:
     """`keys` has ``mix(node's key, lane)`` in each lane."""
     split, rows = Split(-1, 0, False, 0, 0.0), len(node.entries)
+    if (
+        rows == 2
+        and rules.max_features >= training.X_binned.shape[1]
+        and _is_plain(training, rules)
+    ):
+        return _split_pair(training.X_binned, node, lane(keys, 4))
     scales = measure(training, rules, node, search.words)
     if scales.planes == 0:
         return split
     count, adjacent = choose_columns(
         training.X_binned, node.entries, rules.max_features, lane(keys, 3), search.columns
     )
-    top_score, top_priority = np.float32(0.0), np.uint32(0)
+    # Each lane keeps its best column so far. Small nodes are mostly latency, so nothing branches.
+    scores, priorities, weight = splat(np.float32, 0.0), splat(np.uint32, 0), 0.0
+    names, cuts, rows_left = priorities, splat(np.int32, 0), splat(np.int32, 0)
     for first in range(0, count, LANES):
         group = group_at(search.columns, first, count, adjacent)
-        best = _best_cuts(training, rules, node, scales, group, search)
-        scores = select(lane_numbers() < group.size, best.scores, 0.0)
-        score = largest(scores)
-        if score == 0 or score < top_score:
-            continue
-        priorities = select(scores == score, mix(lane(keys, 4), group.names), 0)
-        priority = largest(priorities)
-        if score == top_score and priority <= top_priority:
-            continue
-        top_score, top_priority = score, priority
-
-        winner = lowest_one(bits((scores == score) & (priorities == priority)))
-        missing_right, cut = divmod(lane(best.cuts, winner), MISSING_RIGHT)
-        limit = cut + missing_right if rows <= EXACT_ROWS else last_bin(rows, group, winner, cut)
-        unit = 1.0 if rules.labels == CLASSES else scales.label
-        gain = score / SCALE**2 / (best.weight * scales.weight) / unit / unit
-        column, rows_left = lane(group.names, winner), lane(best.rows_left, winner)
-        split = Split(int64(column), limit, missing_right > 0, int64(rows_left), gain)
-    return split
+        best, own = (
+            _best_cuts(training, rules, node, scales, group, search),
+            mix(lane(keys, 4), group.names),
+        )
+        better = (best.scores > scores) | ((best.scores == scores) & (own > priorities))
+        better &= lane_numbers() < group.size
+        scores, priorities = select(better, best.scores, scores), select(better, own, priorities)
+        names, cuts = select(better, group.names, names), select(better, best.cuts, cuts)
+        rows_left, weight = select(better, best.rows_left, rows_left), best.weight
+    score = largest(scores)
+    if score == 0:
+        return split
+    top = scores == score
+    winner = lowest_one(bits(top & (priorities == largest(select(top, priorities, 0)))))
+    column, (missing_right, cut) = (
+        int64(lane(names, winner)),
+        divmod(lane(cuts, winner), MISSING_RIGHT),
+    )
+    if rows <= EXACT_ROWS:
+        limit = cut + missing_right
+    else:
+        low, high = int64(search.columns.lows[column]), int64(search.columns.highs[column])
+        limit = last_bin(rows, low, high - low + 1, cut)
+    unit = 1.0 if rules.labels == CLASSES else scales.label
+    gain = score / SCALE**2 / (weight * scales.weight) / unit
+    gain = gain / unit if rules.criterion == SQUARES else gain
+    return Split(column, limit, missing_right > 0, int64(lane(rows_left, winner)), gain)

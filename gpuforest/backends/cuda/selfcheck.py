@@ -14,7 +14,6 @@ from gpuforest.backends.layout import (
     Leaves,
     LocalData,
     Neighbourhoods,
-    NodeEquation,
     Rules,
     Sampling,
     Seeds,
@@ -60,7 +59,7 @@ def _check_forest(backend: Backend, rng: np.random.Generator) -> None:
     _compare(backend, "bins", X_binned, X + 1)
 
     absent = put(np.empty(0, np.int32))
-    training = Training(X_binned, put(y), put(np.empty(0)), NodeEquation.none(backend.xp))
+    training = Training.plain(backend.xp, X_binned, put(y), put(np.empty(0)))
     rules = Rules(Labels.VALUES, 1, False, columns, rows, 2, 1)
     sampling = Sampling(absent, rows, 0, put(np.array([rows], np.int32)), 0, rows, rows)
     seeds = Seeds(put(np.ones((1, 3), np.uint32)), absent, put(np.empty((1, 0), np.uint16)))

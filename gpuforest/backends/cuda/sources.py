@@ -29,7 +29,7 @@ def source(name: str) -> str:
     CuPy's cache would miss changes to files that the compiler includes itself.
     """
     constants = {key: value for key, value in vars(layout).items() if type(value) in _TYPES}
-    constants |= {kind.name: kind.value for kind in layout.Labels}
+    constants |= {kind.name: kind.value for kind in (*layout.Labels, *layout.Criterion)}
     lines = [
         f"[[maybe_unused]] constexpr {_TYPES[type(value)]} {key} = {value};"
         for key, value in constants.items()

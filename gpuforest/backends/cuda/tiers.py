@@ -66,6 +66,8 @@ class GrowthKernels:
             "grow",
             STORED,
             LABELS=rules.labels,
+            CRITERION=rules.criterion,
+            MIN_WEIGHT=rules.min_leaf_weight > 0,
             MULTI_OUTPUT=outputs > 1,
             BALANCED=rules.balanced,
             SMALL_NODES_SOLVE=self.small_nodes_solve,

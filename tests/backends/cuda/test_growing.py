@@ -6,13 +6,20 @@ import numpy as np
 import pytest
 
 from gpuforest.backends import get_backend
-from gpuforest.backends.layout import COLUMN_SHIFT, LEFT_LEAVES_SHIFT, TILE_ROWS, Labels, Training
+from gpuforest.backends.layout import (
+    COLUMN_SHIFT,
+    LEFT_LEAVES_SHIFT,
+    TILE_ROWS,
+    Criterion,
+    Labels,
+    Training,
+)
 from tests.backends.twins import GO_ON, assert_same, map_arrays, problem
 from tests.harness import emulated_gpu
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
-CLASSES = Labels.CLASSES
+CLASSES, ENTROPY, POISSON = Labels.CLASSES, Criterion.ENTROPY, Criterion.POISSON
 LARGE = 2 * TILE_ROWS + 777  # a root of several tiles, even when bootstrapped
 
 CART = {
@@ -44,6 +51,23 @@ CART = {
     "weighted outputs": {"rows": 300, "channels": 35, "trees": 1, "weighted": True, "min_leaf": 4},
     "classes": {"rows": LARGE, "trees": 1, "labels": CLASSES, "channels": 7, "missing": 0.1},
     "weighted classes": {"rows": 700, "labels": CLASSES, "channels": 2, "weighted": True},
+    "thresholds by value": {
+        "rows": LARGE,
+        "scaled": True,
+        "ranked": True,
+        "missing": 0.1,
+        "trees": 1,
+    },
+    "one column of many": {"rows": 300, "columns": 150, "max_features": 1, "missing": 0.02},
+    "entropy": {"rows": LARGE, "trees": 1, "labels": CLASSES, "channels": 7, "criterion": ENTROPY},
+    "poisson": {"rows": LARGE, "trees": 1, "criterion": POISSON, "missing": 0.1, "min_weight": 3.0},
+    "weighted poisson outputs": {
+        "rows": 700,
+        "channels": 3,
+        "criterion": POISSON,
+        "weighted": True,
+        "min_weight": 0.5,
+    },
     "spilled classes": {
         "rows": LARGE,
         "columns": 3,
@@ -176,7 +200,9 @@ def test_a_table_of_more_than_2_to_the_31_cells():
         sampling._replace(clusters=clusters),
         Training(X_binned, targets, *training[2:]),
     )
-    trees, leaves, _ = backend.grow(training, rules, sampling, seeds, GO_ON)
+    trees, leaves, _ = backend.grow(
+        training, rules._replace(max_features=columns), sampling, seeds, GO_ON
+    )
     found = backend.find_leaves(trees, seeds, sampling, X_binned, clusters[:0])
 
     assert_same(trees.splits[:-1].get(), expected.splits[:-1] + ((columns - 6) << COLUMN_SHIFT))
