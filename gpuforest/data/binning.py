@@ -1,12 +1,15 @@
 """Binning: each column as uint16 ranks, by edges that are found once and serve queries too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
+from gpuforest.backends import get_backend
 from gpuforest.backends.layout import MAX_BIN, Array, Scale
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.sparse import SparseBinner, column_samples, dense
 from gpuforest.data.table import Schema
 
 # Squares and sums of larger numbers could overflow.
@@ -36,6 +39,7 @@ class BinMapper:
     schema: Schema
     edges: Array
     offsets: Array
+    sparse_binner: SparseBinner | None = field(default=None, init=False)  # made on first use
 
     @classmethod
     def fit(
@@ -48,24 +52,32 @@ class BinMapper:
             block = backend.floats(values[:, columns].T)
             block = block if kept is None else block[:, kept]
             _check_magnitudes(runtime, block.T, schema, columns.start)
-            distinct = (_distinct(runtime, column) for column in block)
-            return [(*_bins(runtime, each), _tails(runtime, each)) for each in distinct]
+            return [_survey(runtime, column) for column in block]
 
-        rows, width = values.shape
-        runtime.within_memory(24 * rows, "Binning one column", runtime.memory)
-        batches = runtime.map_rows(find_edges, width, 8 * rows, "Finding bins")
-        edges, centres, tails = zip(*(column for batch in batches for column in batch), strict=True)
+        if issparse(values):
+            host, rows = (
+                Runtime(get_backend("cpu")),
+                values if kept is None else values[backend.to_host(kept)],
+            )
+            _check_stored(rows, schema)
+            xp, found = np, [_survey(host, column) for column in column_samples(rows)]
+        else:
+            rows, width = values.shape
+            runtime.within_memory(24 * rows, "Binning one column", runtime.memory)
+            batches = runtime.map_rows(find_edges, width, 8 * rows, "Finding bins")
+            found = [column for batch in batches for column in batch]
+        edges, centres, tails = zip(*found, strict=True)
         offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
         distinct, steps, *values = np.hsplit(
-            backend.to_host(xp.stack(tails)), [1, 2, 4, 4 + _TAIL_VALUES]
+            backend.to_host(backend.asarray(xp.stack(tails))), [1, 2, 4, 4 + _TAIL_VALUES]
         )
-        mapper = cls(schema, xp.concatenate(edges), backend.asarray(offsets))
-        scale = Scale(xp.concatenate(centres), mapper.edges, mapper.offsets)
+        mapper = cls(schema, backend.asarray(xp.concatenate(edges)), backend.asarray(offsets))
+        scale = Scale(backend.asarray(xp.concatenate(centres)), mapper.edges, mapper.offsets)
         return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *values), scale
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""
-        values = runtime.backend.floats(values)
+        values = runtime.backend.floats(dense(values))
         _check_magnitudes(runtime, values, self.schema, 0)
         return values
 
@@ -73,15 +85,39 @@ class BinMapper:
         """The bins of rows from `load`."""
         return runtime.backend.map_to_bins(values, self.edges, self.offsets)
 
+    def bins(self, runtime: Runtime, values: Array) -> Array:
+        """The bins of a batch of rows, for a caller that has no use for their floats."""
+        if not issparse(values):
+            return self.transform(runtime, self.load(runtime, values))
+        _check_stored(values, self.schema)
+        if self.sparse_binner is None:
+            self.sparse_binner = SparseBinner(
+                *map(runtime.backend.to_host, (self.edges, self.offsets))
+            )
+        return runtime.backend.asarray(self.sparse_binner(values))
+
 
 def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_column: int) -> None:
     too_large = abs(values) > min(MAX_MAGNITUDE, float(np.finfo(values.dtype).max))
     if too_large.any():
-        column = first_column + int(runtime.xp.argmax(too_large.any(axis=0)))
-        raise ValueError(
-            f"Column {schema.label(column)} of X contains infinity or a value beyond "
-            f"{MAX_MAGNITUDE:g}. Use NaN for missing values."
-        )
+        raise _too_large(schema, first_column + int(runtime.xp.argmax(too_large.any(axis=0))))
+
+
+def _check_stored(rows: Array, schema: Schema) -> None:
+    if len(columns := rows.indices[abs(rows.data) > np.float64(MAX_MAGNITUDE)]):
+        raise _too_large(schema, int(columns.min()))
+
+
+def _too_large(schema: Schema, column: int) -> ValueError:
+    return ValueError(
+        f"Column {schema.label(column)} of X contains infinity or a value beyond "
+        f"{MAX_MAGNITUDE:g}. Use NaN for missing values."
+    )
+
+
+def _survey(runtime: Runtime, column: Array) -> tuple[Array, Array, Array]:
+    distinct = _distinct(runtime, column)
+    return *_bins(runtime, distinct), _tails(runtime, distinct)
 
 
 def _distinct(runtime: Runtime, column: Array) -> Array:

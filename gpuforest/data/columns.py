@@ -154,16 +154,28 @@ def interpret(places: np.ndarray, distinct: list[Any], label: str, categorical: 
     def cells(dtype: Any) -> np.ndarray:
         return np.array([*distinct, None], dtype)[places]
 
-    if all_are(NUMBER_TYPES):
+    if all_are(NUMBER_TYPES) and not (distinct and all_are(np.timedelta64)):
         # Levels stay as they are, because float64 would merge long identifiers.
         return Column(places, NUMBERS, distinct) if categorical else Column(cells(float), NUMBERS)
     if all_are(str):
         return Column(places, TEXT, distinct)
-    if all_are(datetime.date):
+    distinct = list(map(_as_time, distinct))
+    if all_are((datetime.date, np.datetime64)):
         return read_times(cells("M8[us]"))
-    if all_are(datetime.timedelta):
+    if all_are((datetime.timedelta, np.timedelta64)):
         return read_times(cells("m8[us]"))
     raise _mixed(distinct, label)
+
+
+def _as_time(value: Any) -> Any:
+    """A period as its start, a time of day as the time since midnight, and any moment in UTC."""
+    if type(value).__name__ == "Period":
+        return value.start_time
+    if isinstance(value, datetime.time):
+        return datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return value
 
 
 def _mixed(values: list[Any], label: str) -> TypeError:
@@ -176,5 +188,5 @@ def _mixed(values: list[Any], label: str) -> TypeError:
 
 def _is_missing(value: Any) -> bool:
     return type(value).__name__ in ("NoneType", "NAType", "NaTType") or (
-        isinstance(value, float | np.floating) and value != value
+        isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and value != value
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuforest.backends.layout import Array, Scale
 from gpuforest.backends.runtime import Runtime, refuse_beyond
@@ -21,7 +22,7 @@ class Dataset:
     bin_mapper: BinMapper
     tails: Tails
     scale: Scale
-    values: Array  # (n, p), of any numeric type, wherever the user had it; possibly their own
+    values: Array  # (n, p), of any numeric type, wherever the user had it; maybe theirs, or sparse
     X_binned: Array
     weights: Array  # as `Training.weights`; absent if those above 0 are all equal
     kept: np.ndarray | None  # the rows of positive weight, on the host; None if that is all
@@ -47,17 +48,19 @@ class Dataset:
         clusters, n_clusters = number_clusters(backend, groups, kept, rows)
 
         schema, values = read_training(table, categorical, kept, backend)
-        refuse_beyond(backend.free_bytes(), 2 * rows * width, "The bins of X", "Use fewer rows.")
+        refuse_beyond(
+            backend.free_bytes(), 2 * rows * width, "The bins of X", "Use fewer rows or columns."
+        )
         # Finding edges reads columns and binning reads rows. Where there is room, one upload serves
         # both.
-        fits = values.nbytes <= runtime.cache_memory // 2
+        fits = not issparse(values) and values.nbytes <= runtime.cache_memory // 2
         table = backend.asarray(values, "K") if fits else values
         bin_mapper, tails, scale = BinMapper.fit(
             runtime, schema, table, None if kept is None else backend.asarray(kept)
         )
 
         def to_bins(span: slice) -> Array:
-            return bin_mapper.transform(runtime, bin_mapper.load(runtime, table[span]))
+            return bin_mapper.bins(runtime, table[span])
 
         X_binned = runtime.stack(runtime.map_rows(to_bins, rows, 20 * width, "Binning"), rows)
         return cls(
@@ -100,6 +103,10 @@ class Dataset:
 
     def block(self, runtime: Runtime, rows: slice | np.ndarray, columns: Array) -> Array:
         """Some of the values, as `Backend.floats`."""
+        if issparse(self.values):
+            return runtime.backend.floats(
+                self.values[rows][:, runtime.backend.to_host(columns)].toarray()
+            )
         return runtime.backend.floats(runtime.backend.asarray(self.values[rows], "K")[:, columns])
 
     def keep(self, runtime: Runtime, array: Array) -> Array:

@@ -3,13 +3,14 @@ number. A plain numeric array passes through without a copy.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
@@ -32,6 +33,8 @@ from gpuforest.data.columns import (
     read_array,
     read_frame,
 )
+from gpuforest.data.records import Records, is_records
+from gpuforest.data.sparse import as_rows, with_columns
 
 _FEW_ROWS = 16
 
@@ -121,14 +124,22 @@ def on_host(array: Any) -> Any:
     return np.from_dlpack(array, device="cpu") if on_device(array) else array
 
 
-def open_table(X: Any, backend: Backend) -> Any:
-    """X as a narwhals frame or a two-dimensional array, with its shape checked."""
+def open_table(X: Any, backend: Backend, schema: Schema | None = None) -> Any:
+    """X as a narwhals frame, `Records`, sparse rows or a two-dimensional array, with its shape
+    checked. Queries come with the `schema` of the fit.
+    """
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
     table = nw.from_native(X := unwrapped(X), pass_through=True)
     if isinstance(table, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it, or see gpuforest.dask.")
-    if not isinstance(table, nw.DataFrame):
+    if issparse(X):
+        table = as_rows(X)
+    elif is_records(X):
+        if schema and not schema.names:
+            raise ValueError("X has its columns by name, but the model was fitted without names.")
+        table = Records(X, schema.names if schema else None)
+    elif not isinstance(table, nw.DataFrame):
         table = _open_array(X, backend)
     if 0 in table.shape:
         raise ValueError(f"X is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
@@ -156,8 +167,14 @@ def check_limits(rows: int, width: int) -> None:
         )
 
 
+def native(table: Any) -> Any:
+    return table.to_native() if isinstance(table, nw.DataFrame) else table
+
+
 def column_names(table: Any) -> list[str] | None:
-    return [str(name) for name in table.columns] if isinstance(table, nw.DataFrame) else None
+    return (
+        [str(name) for name in table.columns] if isinstance(table, nw.DataFrame | Records) else None
+    )
 
 
 def read_training(
@@ -186,6 +203,8 @@ def read_training(
         kinds[place] = column.kind
         return column
 
+    if issparse(table):
+        return schema, _recoded(table, schema, sorted(declared), learn, strict=False)
     columns = list(map(learn, range(width), _columns(table, schema, declared, backend)))
     return schema, _assemble(columns, schema, strict=False)
 
@@ -209,6 +228,8 @@ def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
             )
         return column
 
+    if issparse(table):
+        return _recoded(table, schema, list(schema.level_numbers), check, strict=True)
     columns = map(
         check, range(table.shape[1]), _columns(table, schema, set(schema.level_numbers), backend)
     )
@@ -216,17 +237,41 @@ def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
     return _assemble(columns, schema, strict=schema.kinds is not None)
 
 
+def _recoded(
+    table: Any,
+    schema: Schema,
+    places: list[int],
+    read: Callable[[int, Column], Column],
+    strict: bool,
+) -> Any:
+    """Sparse rows, with level numbers in the categorical columns at `places`."""
+    columns = {
+        place: read(place, Column(table[:, [place]].toarray()[:, 0], NUMBERS)) for place in places
+    }
+    return with_columns(
+        table,
+        {
+            place: level_numbers(column, schema.level_numbers[place], schema.label(place), strict)
+            for place, column in columns.items()
+        },
+    )
+
+
 def _few_rows(table: Any, schema: Schema) -> np.ndarray | None:
     """A tiny frame, cell by cell, if it holds only numbers and known levels where fit had those.
 
     Taking its columns one by one would cost several times what the prediction does.
     """
-    if not isinstance(table, nw.DataFrame) or len(table) > _FEW_ROWS or schema.has_times:
+    if not isinstance(table, nw.DataFrame | Records) or len(table) > _FEW_ROWS or schema.has_times:
         return None
-    pandas, levels = table.implementation.is_pandas_like(), schema.level_numbers
-    rows = table.to_native().to_numpy(object).tolist() if pandas else map(list, table.rows())
-    numbers = []
-    for row in rows:
+    if isinstance(table, Records):
+        rows: Iterable[Any] = zip(*table.cells, strict=True)
+    elif table.implementation.is_pandas_like():
+        rows = table.to_native().to_numpy(object).tolist()
+    else:
+        rows = table.rows()
+    levels, numbers = schema.level_numbers, []
+    for row in map(list, rows):
         for place, cell in enumerate(row):
             if type(cell) not in (float, int, bool, str, type(None)):
                 return None
@@ -252,6 +297,8 @@ def _not_categorical(column: Column, label: str) -> Column:
 
 def _as_numbers(table: Any) -> Array | None:
     """The table as it is, if it holds only numbers."""
+    if isinstance(table, Records):
+        return None
     if not isinstance(table, nw.DataFrame):
         return table if table.dtype.kind in "biuf" else None
     if all(dtype.is_integer() or dtype.is_float() for dtype in table.schema.dtypes()):
@@ -265,9 +312,10 @@ def _columns(
 ) -> Iterator[Column]:
     if isinstance(table, nw.DataFrame):
         yield from read_frame(table, schema.label, categorical)
-    else:
-        for place, array in enumerate((backend.to_host(table) if on_device(table) else table).T):
-            yield read_array(array, schema.label(place), place in categorical)
+        return
+    table = backend.to_host(table) if on_device(table) else table
+    for place, array in enumerate(table.cells if isinstance(table, Records) else table.T):
+        yield read_array(array, schema.label(place), place in categorical)
 
 
 def _assemble(columns: Iterable[Column], schema: Schema, strict: bool) -> np.ndarray:

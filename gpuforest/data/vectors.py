@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
@@ -31,6 +32,10 @@ def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
 def _unwrap(values: Any, name: str) -> Any:
     if np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains masked values.")
+    if issparse(values):
+        raise ValueError(
+            f"A sparse multilabel-indicator for {name} is not supported. Make it dense."
+        )
     return unwrapped(values)
 
 
@@ -56,7 +61,9 @@ def read_numbers(
     return values
 
 
-def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarray:
+def read_labels(
+    backend: Backend, values: Any, rows: int, name: str, several: bool = False
+) -> np.ndarray:
     """Values that are only compared, such as classes and groups, on the host."""
     values = _unwrap(values, name)
     if on_device(values):
@@ -70,7 +77,7 @@ def read_labels(backend: Backend, values: Any, rows: int, name: str) -> np.ndarr
             raise TypeError("NaT")
     except TypeError as error:
         raise ValueError(f"{name} contains missing values, or mixes text with numbers.") from error
-    return _shaped(values, rows, name)
+    return _shaped(values, rows, name, several and values.shape[1:] != (1,))
 
 
 def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:

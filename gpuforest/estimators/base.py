@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,17 @@ from gpuforest.backends.interface import Backend, UnusableDevice
 from gpuforest.backends.layout import Array
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.table import check_limits, column_names, on_device, open_table, read_queries
+from gpuforest.data.records import Records
+from gpuforest.data.sparse import dense
+from gpuforest.data.table import (
+    check_limits,
+    column_names,
+    native,
+    on_device,
+    on_host,
+    open_table,
+    read_queries,
+)
 from gpuforest.estimators.parameters import check_parameters
 from gpuforest.estimators.request import Request, warn_of_gaps
 from gpuforest.forest.growing import SMALLER_FOREST
@@ -54,6 +65,12 @@ class BaseForest(BaseEstimator):
     def _most_trees(self) -> int:
         return MOST_TREES if isinstance(self.n_estimators, str) else int(self.n_estimators)
 
+    @cached_property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of what the forest explains. `fit` sets it."""
+        check_is_fitted(self)
+        raise AttributeError("feature_importances_")
+
     def fit(
         self,
         X: Any,
@@ -65,10 +82,10 @@ class BaseForest(BaseEstimator):
 
         Parameters
         ----------
-        X : array, data frame or device array of shape (n, p)
+        X : array, data frame, sparse matrix, dicts or device array of shape (n, p)
             May hold missing values, categories, text and times.
         y : array of shape (n,)
-            The target. A random forest regressor also takes (n, outputs).
+            The target. A random forest also takes (n, outputs).
         sample_weight : array of shape (n,), optional
             Case weights; only their ratios matter. Rows of weight 0 join no tree.
         groups : array of shape (n,), optional
@@ -92,8 +109,9 @@ class BaseForest(BaseEstimator):
             runtime = Runtime(backend, self.n_jobs, self.max_memory, self.verbose, self._executor)
             table = open_table(X, backend)
             check_limits(*table.shape)
-            named = table.to_native() if column_names(table) else table
-            validate_data(draft, named, y, skip_check_array=True)
+            validate_data(draft, native(table), y, skip_check_array=True)
+            if isinstance(table, Records):
+                draft.feature_names_in_ = np.array(table.columns, object)
             least = self._most_trees * (24 + 8 * table.shape[1])  # each tree's keys and gains
             refuse_beyond(backend.free_bytes(), least, f"{self._most_trees} trees", SMALLER_FOREST)
             draft.device_ = backend.name
@@ -128,17 +146,19 @@ class BaseForest(BaseEstimator):
             if X is None and out_of_bag:
                 yield Request(runtime, model, forest.out_of_bag(runtime), to_host=True)
                 return
-            table = open_table(X, runtime.backend)
+            table = open_table(X, runtime.backend, mapper.schema)
             self._check_columns(X, table)
             values = read_queries(table, mapper.schema, runtime.backend)
 
             def batch(span: slice) -> Batch:
+                new = runtime.xp.empty(0, np.int32)
+                if forest.means.size:  # a random forest reads no values
+                    X_binned = mapper.bins(runtime, values[span])
+                    return Batch(X_binned, X_binned[:, :0], new)
                 loaded = mapper.load(runtime, values[span])
-                return Batch(
-                    mapper.transform(runtime, loaded), loaded, runtime.xp.empty(0, np.int32)
-                )
+                return Batch(mapper.transform(runtime, loaded), loaded, new)
 
-            yield Request(runtime, model, Queries(len(values), batch), to_host=not on_device(X))
+            yield Request(runtime, model, Queries(values.shape[0], batch), not on_device(X), values)
 
     def _check_columns(self, X: Any, table: Any) -> None:
         known, names = self._model.bin_mapper.schema.names, column_names(table)
@@ -151,9 +171,7 @@ class BaseForest(BaseEstimator):
                 "Feature names must be in the same order as they were in fit.\n"
                 f"Out of place: {moved}"
             )
-        validate_data(
-            self, table.to_native() if names else table, reset=False, skip_check_array=True
-        )
+        validate_data(self, native(table), reset=False, skip_check_array=True)
 
     def predict_oob(self) -> Array:
         """Predict each training row from the trees that did not draw it, or NaN if all did."""
@@ -190,6 +208,26 @@ class BaseForest(BaseEstimator):
             data, indices, indptr = map(backend.to_host, parts) if request.to_host else parts
             backend = get_backend("cpu") if request.to_host else backend
             return backend.csr(data, indices, indptr, len(first.forest.X_binned))
+
+    def explain(self, X: Any) -> Any:
+        """Each column's part in each prediction, for shap's plots. It needs the extra `shap`.
+
+        A random forest's parts are exact, by shap's tree algorithm. Other forests' come from its
+        model-agnostic one, against a sample of the training rows.
+
+        Returns
+        -------
+        shap.Explanation of shape (m, p), or (m, p, outputs or classes)
+            A row's `values` and `base_values` add up to `predict`, or to `predict_proba`.
+        """
+        from gpuforest.exports.shapley import explain
+
+        with self._request(X, needs_rows=False) as request:
+            values = dense(on_host(request.values)).astype(np.float64)
+            return explain(request.runtime, request.model, values, self._output_names())
+
+    def _output_names(self) -> list[str] | None:
+        return None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `gpuforest.load` opens. It holds the training rows."""
@@ -252,7 +290,7 @@ class BaseForest(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.required = True
         return tags
 

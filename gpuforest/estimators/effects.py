@@ -79,7 +79,8 @@ class BaseEffectForest(BaseLocalForest, StandardErrorsMixin, SummariesMixin):
     def _score(self, X: Any, y: Any, sample_weight: Any, groups: Any, **given: Any) -> float:
         effects, runtime = on_host(self.predict(X)), self._runtime()
         with runtime.backend.activate():
-            data = self._dataset(runtime, open_table(X, runtime.backend), sample_weight, groups)
+            table = open_table(X, runtime.backend, self._model.bin_mapper.schema)
+            data = self._dataset(runtime, table, sample_weight, groups)
             study = Study.read(runtime, data, _SCORING_TREES, 0, y, given)
         if study.treatment.arms != self.arms_:
             raise ValueError(f"The treatment has the arms {study.treatment.arms}, unlike in fit.")

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.causal import LocalLinearCausalForest
 from gpuforest.estimators.classifier import RandomForestClassifier
@@ -41,7 +43,12 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
             require(all(name.endswith("_") and name[0] != "_" for name in attributes), "attributes")
             require(attributes["n_features_in_"] == len(model.bin_mapper.schema.levels), "columns")
             if isinstance(estimator, RandomForestClassifier):
-                require([len(attributes["classes_"])] == model.output_shape, "classes")
+                classes, several = attributes["classes_"], attributes["n_outputs_"] > 1
+                counts = list(map(len, classes)) if several else len(classes)
+                require(
+                    counts == attributes["n_classes_"] and [np.sum(counts)] == model.output_shape,
+                    "classes",
+                )
         except Exception as error:
             raise ValueError(f"{path} cannot be opened as a gpuforest model: {error}.") from error
     estimator.__dict__.update(attributes, device=device)

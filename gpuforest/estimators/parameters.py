@@ -37,13 +37,14 @@ def _real(text: str, holds: Callable[[Any], bool]) -> _Check:
 
 _SHARE = _real("a share in (0, 1]", lambda value: 0 < value <= 1 and not _is_whole(value))
 _ANY_SHARE = _real("a share in [0, 1]", lambda value: 0 <= value <= 1)
+_NOT_NEGATIVE = _real("a finite number of at least 0", lambda value: 0 <= value < math.inf)
 _FLAG: _Check = "True or False", lambda value: isinstance(value, bool | np.bool_)
 _COLUMNS: _Check = (
     "a list of columns",
     lambda value: np.iterable(value) and not isinstance(value, str),
 )
 
-# `device` is checked where it is used.
+# `device` and `criterion` are checked where they are used.
 _ALLOWED: dict[str, list[_Check]] = {
     "n_estimators": [_whole(1)],
     "max_features": [_whole(1), _SHARE, *_one_of("sqrt", "log2", None)],
@@ -51,16 +52,32 @@ _ALLOWED: dict[str, list[_Check]] = {
     "min_samples_split": [_whole(2), _SHARE],
     "min_samples_leaf": [_whole(1), _SHARE],
     "bootstrap": [_FLAG],
-    "max_samples": [_whole(1), _SHARE, *_one_of(None)],
+    "max_samples": [
+        _whole(1),
+        _real("a positive share", lambda value: 0 < value < 2**31 and not _is_whole(value)),
+        *_one_of(None),
+    ],
+    "min_weight_fraction_leaf": [_real("a share in [0, 0.5]", lambda value: 0 <= value <= 0.5)],
+    "max_leaf_nodes": [_whole(2), *_one_of(None)],
+    "min_impurity_decrease": [_NOT_NEGATIVE],
+    "ccp_alpha": [_NOT_NEGATIVE],
+    "monotonic_cst": [
+        ("None, since such constraints are not supported", lambda value: value is None)
+    ],
+    "warm_start": [_FLAG],
     "oob_score": [_FLAG, ("a function of (y, prediction)", callable)],
     "honest": [_FLAG],
     "class_weight": [
         ("a dict", lambda value: isinstance(value, dict)),
+        (
+            "a list of them",
+            lambda value: isinstance(value, list) and all(isinstance(each, dict) for each in value),
+        ),
         *_one_of("balanced", "balanced_subsample", None),
     ],
     "split_rule": _one_of("auto", "cart", "residual"),
     "ridge": [
-        _real("a finite number of at least 0", lambda value: 0 <= value < math.inf),
+        _NOT_NEGATIVE,
         *_one_of("auto"),
     ],
     "additive": [_ANY_SHARE, *_one_of("auto")],

@@ -1,63 +1,78 @@
-"""What the random forests share: they predict from the means of their leaves."""
+"""What the random forests share: scikit-learn's parameters, and how they fit and save."""
 
 import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends.layout import Array
+from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
-from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.parameters import check_parameters
 from gpuforest.estimators.request import warn_of_gaps
-from gpuforest.forest.neighbours import leaf_sizes
-from gpuforest.forest.structure import spell_out
+from gpuforest.estimators.trees import TreesMixin
+from gpuforest.forest.model import Forest
+from gpuforest.forest.pruning import Pruning
 from gpuforest.local.equation import Equation
-from gpuforest.training.fitted import FittedForest, FittedModel
+from gpuforest.training.fitted import FittedForest
+from gpuforest.training.importances import as_shares
 from gpuforest.training.settings import Settings
-from gpuforest.training.train import train
+from gpuforest.training.train import train_random_forest
 
 
-class BaseRandomForest(BaseForest):
+class BaseRandomForest(TreesMixin):
+    """Where scikit-learn has a message for a case, ours holds its words: programs match on them."""
+
     max_features: float | str | None
     max_depth: int | None
     min_samples_split: float
     min_samples_leaf: float
+    min_weight_fraction_leaf: float
+    max_leaf_nodes: int | None
+    min_impurity_decrease: float
+    ccp_alpha: float
     bootstrap: bool
     max_samples: float | None
     oob_score: bool | Callable[..., float]
+    warm_start: bool
     honest: bool
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        max_features: float | str | None = 1.0,
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: bool | Callable[..., float] = False,
-        honest: bool = False,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        categorical_features: Any = "from_dtype",
-        max_memory: float | None = None,
-        verbose: bool | int | str = "auto",
-    ) -> None:
-        self._keep_parameters(locals())
+    def _fit_whole(self, X: Any, y: Any, *arguments: Any, **extras: Any) -> Self:
+        check_parameters(self.get_params(deep=False))
+        self._criterion()  # which refuses a wrong one
+        if not (self.honest or self.bootstrap) and self.max_samples is not None:
+            raise ValueError(
+                "max_samples needs bootstrap=True or honest=True: `max_sample` cannot be set if "
+                "`bootstrap=False`. Either switch to `bootstrap=True` or set `max_sample=None`."
+            )
+        if not (self.honest or self.bootstrap) and self.oob_score:
+            raise ValueError(
+                "oob_score: Out of bag estimation only available if bootstrap=True or honest=True."
+            )
+        earlier = self if self.warm_start and hasattr(self, "_model") else None
+        if earlier and self._most_trees < len(self):
+            raise ValueError(
+                f"With warm_start, n_estimators must be at least the {len(self)} that are grown."
+            )
+        if earlier and self._most_trees == len(self):
+            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+            warnings.warn(message, UserWarning, stacklevel=3)
+            if not self.oob_score or hasattr(self, "oob_score_"):
+                return self
+        return super()._fit_whole(X, y, *arguments, earlier=earlier)
 
     def _train_forest(
-        self, runtime: Runtime, data: Dataset, equation: Equation, seed: int
+        self,
+        runtime: Runtime,
+        data: Dataset,
+        equation: Equation,
+        seed: int,
+        earlier: "BaseRandomForest | None",
     ) -> FittedForest:
-        if not (self.honest or self.bootstrap) and (self.max_samples is not None or self.oob_score):
-            raise ValueError("max_samples and oob_score need bootstrap=True or honest=True.")
         settings = Settings(
             self._most_trees,
             seed,
@@ -69,10 +84,63 @@ class BaseRandomForest(BaseForest):
             min_samples_split=self.min_samples_split,
             leaf_sizes=(self.min_samples_leaf,),
             local=None,
+            criterion=self._criterion(),
+            min_weight_fraction_leaf=self.min_weight_fraction_leaf,
+            pruning=Pruning(
+                self.min_impurity_decrease, self.max_leaf_nodes, self.ccp_alpha, self.n_outputs_
+            ),
         )
-        forest = train(runtime, data, equation, settings)
-        self.feature_importances_ = forest.report.importances
+        kept = (
+            None
+            if earlier is None
+            else earlier._kept_trees(self, runtime, data, equation, settings)
+        )
+        forest = train_random_forest(runtime, data, equation, settings, kept)
+        self.feature_importances_ = new = forest.report.importances
+        if earlier:
+            old = len(earlier) * earlier.feature_importances_
+            self.feature_importances_ = as_shares(old + (settings.n_trees - len(earlier)) * new)
         return forest
+
+    def _kept_trees(
+        self,
+        draft: "BaseRandomForest",
+        runtime: Runtime,
+        data: Dataset,
+        equation: Equation,
+        settings: Settings,
+    ) -> Forest:
+        """For a warm start. A forest's trees share their rows, bins and way of sampling."""
+        model = self._on_host(self._model)
+        fitted, mapper = model.first, model.bin_mapper
+        pairs = {
+            "X": [
+                (fitted.forest.X_binned, data.X_binned),
+                (mapper.edges, data.bin_mapper.edges),
+                (mapper.schema == data.bin_mapper.schema, True),
+            ],
+            "y": [
+                (self.n_outputs_, draft.n_outputs_),
+                (self._output_names() == draft._output_names(), True),
+                *(
+                    (each.data.y, y)
+                    for each, y in zip(fitted.models, equation.outcomes.T, strict=False)
+                ),
+            ],
+            "sample_weight or class_weight": [(fitted.weights, data.weights)],
+            "groups, bootstrap, honest or max_samples": list(
+                zip(fitted.forest.sampling, settings.sampling(runtime, data), strict=True)
+            ),
+        }
+        for name, own in pairs.items():
+            if not all(
+                np.array_equal(old, map_arrays(new, runtime.backend.to_host)) for old, new in own
+            ):
+                raise ValueError(
+                    f"warm_start adds trees on the same training rows, but {name} changed. For "
+                    "other rows, fit another forest and average the two, or fit one to all rows."
+                )
+        return map_arrays(fitted.forest, runtime.backend.asarray)
 
     def _score_out_of_bag(
         self,
@@ -87,7 +155,10 @@ class BaseRandomForest(BaseForest):
         """Set `oob_score_` and return the estimates, which `decide` turns into predictions."""
         to_host = runtime.backend.to_host
         estimates = warn_of_gaps(
-            to_host(forest.predict_oob(runtime)), "out-of-bag prediction", depth=5
+            to_host(forest.predict_oob(runtime)),
+            "out-of-bag prediction",
+            6,
+            " Some inputs do not have OOB scores.",
         )
         known, predicted = ~np.isnan(estimates[:, 0]), decide(estimates)
         rows = np.flatnonzero(known) if data.kept is None else data.kept[known[data.kept]]
@@ -100,64 +171,20 @@ class BaseRandomForest(BaseForest):
             self.oob_score_ = metric(y[rows], predicted[rows], sample_weight=weights)
         return estimates
 
-    def _without_rows(self) -> FittedModel:
-        """The model on the host, with leaf sizes in place of the training rows."""
-        check_is_fitted(self)
-        runtime, (fitted,) = self._runtime(), self._model.forests
-        if fitted.leaf_sizes is None:
-            with runtime.backend.activate():
-                forest, sizes = fitted.forest, leaf_sizes(runtime, fitted.forest)
-                sampling = forest.sampling._replace(clusters=forest.sampling.clusters[:0])
-                forest = replace(forest, X_binned=forest.X_binned[:0], sampling=sampling)
-                fitted = FittedForest(forest, [], fitted.weights[:0], fitted.outputs, sizes)
-        return self._on_host(replace(self._model, forests=[fitted], spreads=[]))
-
     def save(self, path: str | os.PathLike[str], predict_only: bool = False) -> None:
         """Write the model to one file, which `gpuforest.load` opens.
 
         With `predict_only`, the file leaves out the training rows and their out-of-bag predictions,
-        and serves `predict`, `predict_proba`, `apply` and `export_trees`. A leaf of one row still
-        holds that row's y.
+        and serves `predict`, `predict_proba`, `apply`, `explain` and the exports. A leaf of one row
+        still holds that row's y.
         """
         if not predict_only:
             return super().save(path)
-        self._save(path, self._without_rows(), omit=("oob_prediction_", "oob_decision_function_"))
-
-    def export_trees(self) -> dict[str, Any]:
-        """The trees as plain arrays with real thresholds, as `shap.TreeExplainer` takes them."""
-        model = self._without_rows()
-        fitted, bin_mapper = model.first, model.bin_mapper
-        forest, channels = fitted.forest, fitted.outputs
-        edges = bin_mapper.edges.copy()
-        for column, levels in enumerate(bin_mapper.schema.levels):
-            if levels and len(levels) > 2:
-                raise ValueError(
-                    "Splits on categories are not thresholds, so these trees cannot be exported. "
-                    "Encode the categorical columns as numbers and fit again."
-                )
-            if levels and len(levels) == 2 and not any(isinstance(each, str) for each in levels):
-                if (low := float(levels[0])) > (high := float(levels[1])):
-                    raise ValueError(
-                        f"Column {bin_mapper.schema.label(column)} has descending levels."
-                    )
-                edges[slice(*bin_mapper.offsets[column : column + 2])] = (low + high) / 2
-        means, masses = forest.means, np.asarray(fitted.leaf_sizes, np.float64)
-        if means.shape[1] > channels:
-            warnings.warn(
-                "With weights, the forest weighs each tree by its leaf's mean weight. The exported "
-                "trees are averaged evenly, so their predictions differ from `predict`.",
-                stacklevel=2,
-            )
-            means, masses = means[:, :-1] / means[:, -1:], masses * means[:, -1]
-        spans = map(slice, forest.trees.offsets[:-1], forest.trees.offsets[1:])
-        trees = [
-            spell_out(
-                forest.trees.splits[span],
-                means[span] / forest.n_trees,
-                masses[span],
-                edges,
-                bin_mapper.offsets,
-            )
-            for span in spans
-        ]
-        return {"trees": trees, "input_dtype": np.float64, "internal_dtype": np.float64}
+        with self._request(None, needs_rows=False, out_of_bag=True) as request:
+            fitted = request.model.first
+            forest, sizes = fitted.forest, fitted.sizes(request.runtime)
+        sampling = forest.sampling._replace(clusters=forest.sampling.clusters[:0])
+        forest = replace(forest, X_binned=forest.X_binned[:0], sampling=sampling)
+        fitted = FittedForest(forest, [], fitted.weights[:0], fitted.outputs, sizes)
+        model = self._on_host(replace(self._model, forests=[fitted], spreads=[]))
+        self._save(path, model, omit=("oob_prediction_", "oob_decision_function_"))

@@ -1,10 +1,13 @@
 """The random forest for regression."""
 
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from gpuforest.backends.layout import Criterion
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.copies import cluster_copies
 from gpuforest.data.dataset import Dataset
@@ -24,18 +27,33 @@ class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, Quan
     ----------
     n_estimators : int
         The number of trees.
+    criterion : "squared_error" or "poisson"
+        What splits lower. scikit-learn's "absolute_error" is refused.
     max_features : int, float, "sqrt", "log2" or None
-        The columns tried at each node. One that is constant there does not count.
+        The columns drawn at each node. If all are constant there, more are drawn until one is not.
     max_depth : int or None
         The most splits between the root and a leaf.
     min_samples_split, min_samples_leaf : int or float
         The fewest distinct rows in a node that is split, and in each child. A float is a share.
+    min_weight_fraction_leaf : float
+        The least share of a tree's expected weight in each child.
+    max_leaf_nodes : int or None
+        Keep so many leaves of each tree, by always splitting the one that gains most.
+    min_impurity_decrease : float
+        The least fall in impurity, times the node's share of the weight, that a split must bring.
+    ccp_alpha : float
+        The cost of a leaf, in minimal cost-complexity pruning.
+    monotonic_cst : None
+        Anything else is refused.
     bootstrap : bool
         Draw each tree's rows with replacement. Otherwise every tree has all rows.
     max_samples : int, float or None
-        Draws for each tree, at most n. None means n, or half of n for an honest forest.
+        Draws for each tree; a float is a multiple of n. None means n, or half of n for an honest
+        forest.
     oob_score : bool or callable
         Set `oob_score_` to R², or to ``oob_score(y, prediction)``.
+    warm_start : bool
+        Let `fit` keep the trees and add more, up to `n_estimators`. The data must be the same.
     honest : bool
         Let one half of a tree's rows choose its splits and the other fill its leaves, drawn without
         replacement whatever `bootstrap` says. Standard errors need this.
@@ -55,24 +73,78 @@ class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, Quan
     Attributes
     ----------
     feature_importances_ : array of shape (p,)
-        Each column's share of the fall in squared error.
+        Each column's share of the fall in the criterion.
     oob_score_ : float
     oob_prediction_ : array of shape (n,) or (n, outputs)
     device_ : str
     """
 
     _kind = "random forest regressor"
+    _criteria: ClassVar = {
+        "squared_error": Criterion.SQUARES,
+        "poisson": Criterion.POISSON,
+        "friedman_mse": Criterion.SQUARES,
+    }
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_features: float | str | None = 1.0,
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
+        honest: bool = False,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        categorical_features: Any = "from_dtype",
+        max_memory: float | None = None,
+        verbose: bool | int | str = "auto",
+    ) -> None:
+        self._keep_parameters(locals())
+        if isinstance(criterion, str) and criterion == "friedman_mse":
+            message = (
+                'scikit-learn is dropping "friedman_mse". "squared_error" grows the same trees.'
+            )
+            warnings.warn(message, FutureWarning, stacklevel=2)
 
     def _train(
-        self, runtime: Runtime, table: Any, seed: int, y: Any, sample_weight: Any, groups: Any
+        self,
+        runtime: Runtime,
+        table: Any,
+        seed: int,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        earlier: BaseRandomForest | None = None,
     ) -> FittedModel:
         backend, rows = runtime.backend, table.shape[0]
         y = read_numbers(backend, y, rows, "y", several=True).reshape(rows, -1)
         weights = read_weights(backend, sample_weight, rows)
         data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         y, self.n_outputs_ = data.mask(runtime, y), y.shape[1]
+        if self._criterion() == Criterion.POISSON:
+            if (y < 0).any():
+                raise ValueError(
+                    "Some value(s) of y are negative which is not allowed for Poisson regression."
+                )
+            if not (y > 0).any(axis=0).all():
+                raise ValueError(
+                    "Sum of y is not strictly positive which is necessary for Poisson regression."
+                )
         data = cluster_copies(runtime, data, y)
-        forest = self._train_forest(runtime, data, Equation(y), seed)
+        forest = self._train_forest(runtime, data, Equation(y), seed, earlier)
         shape = [self.n_outputs_] if self.n_outputs_ > 1 else []
 
         def shaped(outputs: Any) -> Any:

@@ -19,6 +19,7 @@ class Request:
     model: FittedModel
     queries: Queries
     to_host: bool  # whether the user's table was on the host
+    values: Any = None  # that table as numbers, unless the queries are the training rows
 
     @property
     def xp(self) -> Any:
@@ -40,7 +41,7 @@ class Request:
             raise ValueError("Standard errors need an honest forest: fit with honest=True.")
 
 
-def warn_of_gaps(values: Array, what: str, depth: int = 0) -> Array:
+def warn_of_gaps(values: Array, what: str, depth: int = 0, more: str = "") -> Array:
     """Pass results on, with one warning if the trees were too few to give them for some rows.
 
     `depth` counts the calls between this one and the public method.
@@ -48,7 +49,7 @@ def warn_of_gaps(values: Array, what: str, depth: int = 0) -> Array:
     if count := int((values != values).reshape(len(values), -1).any(axis=1).sum()):
         message = (
             f"{count} of {len(values)} rows have no {what}, and get NaN. "
-            "More trees, or fewer rows in each, would help."
+            f"More trees, or fewer rows in each, would help.{more}"
         )
         warnings.warn(message, UserWarning, stacklevel=3 + depth)
     return values

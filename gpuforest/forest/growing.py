@@ -1,7 +1,7 @@
 """Growing a forest in batches of trees. A tree depends on its spec and its keys alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,11 @@ from gpuforest.backends.layout import (
     Training,
     Trees,
 )
+from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, even_spans, refuse_beyond
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest, join_leaves, leaves_bytes
+from gpuforest.forest.pruning import Pruning, prune
 
 SMALLER_FOREST = "Lower n_estimators or max_samples, or raise min_samples_leaf."
 
@@ -35,6 +37,7 @@ class ForestSpec:
     split_mask: Array | None  # (p,) bool: the columns that may be split on, unless that is all
     leaf_means: bool = False  # whether queries need the leaves' means, or else their members
     averaged: Array | None = None  # what those are the means of, if not the targets
+    pruning: Pruning = field(default_factory=Pruning)
 
     def with_rules(self, **changes: Any) -> "ForestSpec":
         return replace(self, rules=self.rules._replace(**changes))
@@ -76,6 +79,26 @@ def _sizes(runtime: Runtime, trees: Trees, leaves: Leaves) -> Array:
     return xp.stack([leaves.ends[lasts] - leaves.begins[trees.offsets[:-1]], squares], axis=1)
 
 
+def _pruned(
+    runtime: Runtime,
+    spec: ForestSpec,
+    training: Training,
+    seeds: Seeds,
+    trees: Trees,
+    leaves: Leaves,
+) -> tuple[Trees, Leaves, Array]:
+    backend, sampling, X_binned = runtime.backend, spec.sampling, training.X_binned
+    if sampling.n_splitting:  # the rows that fill an honest tree's leaves must have no say
+        limits = backend.asarray(np.array([sampling.n_splitting], np.int32))
+        leaves = backend.fill(
+            trees, seeds, sampling._replace(limits=limits, n_splitting=0), X_binned
+        )
+    targets = Training.plain(np, X_binned[:0], training.targets, training.weights)
+    on_host = map_arrays([trees, leaves, targets], backend.to_host)
+    trees, gains = map_arrays(list(prune(*on_host, spec.rules, spec.pruning)), backend.asarray)
+    return trees, backend.fill(trees, seeds, sampling, X_binned), gains
+
+
 def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterator[TreeBatch]:
     backend, training, rules, sampling = runtime.backend, spec.training, spec.rules, spec.sampling
     stop = np.zeros(1, np.uint8)
@@ -90,6 +113,8 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
         trees, leaves, gains = backend.grow(training, rules, sampling, seeds, stop)
         if stop[0]:
             raise InterruptedError
+        if spec.pruning.prunes:
+            trees, leaves, gains = _pruned(runtime, spec, training, seeds, trees, leaves)
         sizes = _sizes(runtime, trees, leaves)
         if spec.leaf_means:
             return TreeBatch(

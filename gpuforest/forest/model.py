@@ -89,6 +89,23 @@ class Forest:
             first.leaves = Leaves(begins[:leaves], ends[:leaves], members)
         return first
 
+    def followed_by(self, runtime: Runtime, more: "Forest") -> "Forest":
+        """With further trees, which drew from the same rows in the same way."""
+        join, (keys, level_offsets, level_ranks) = runtime.xp.concatenate, self.seeds
+        offsets = join([self.trees.offsets, more.trees.offsets[1:] + len(self.trees.splits)])
+        return replace(
+            more,
+            trees=Trees(join([self.trees.splits, more.trees.splits]), offsets),
+            seeds=Seeds(
+                join([keys, more.seeds.keys]),
+                level_offsets,
+                join([level_ranks, more.seeds.level_ranks]),
+            ),
+            means=join([self.means, more.means]),
+            members=self.members + more.members,
+            visits=self.visits + more.visits,
+        )
+
     def out_of_bag(self, runtime: Runtime, rows: Array | None = None) -> Queries:
         """These training rows (int32), or all, as queries to the trees that did not draw them."""
 

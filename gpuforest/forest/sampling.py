@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 
+from gpuforest.backends import get_backend
 from gpuforest.backends.interface import Backend
-from gpuforest.backends.layout import BAG_KEY, MAX_DRAWS, Array, Sampling
+from gpuforest.backends.layout import BAG_KEY, MAX_DRAWS, Array, Sampling, Trees
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
+from gpuforest.forest.model import Forest
 
 
 class Stream(IntEnum):
@@ -18,9 +20,15 @@ class Stream(IntEnum):
     FOREST, PILOT, TUNING_ROWS, CALIBRATION_ROWS, ADDITIVE, STAGES = range(6)
 
 
-def tree_keys(seed: int, stream: Stream, n_trees: int) -> np.ndarray:
-    """`Seeds.keys`. More trees extend fewer, and each pair shares its bag."""
+def tree_keys(
+    seed: int, stream: Stream, n_trees: int, first: np.ndarray | None = None
+) -> np.ndarray:
+    """`Seeds.keys`, which may begin with given ones. More trees extend fewer, and each pair shares
+    its bag.
+    """
     keys = np.random.default_rng([seed, stream]).integers(2**32, size=(n_trees, 3), dtype=np.uint32)
+    if first is not None:
+        keys[: len(first)] = first
     keys[1::2, BAG_KEY] = keys[: n_trees // 2 * 2 : 2, BAG_KEY]
     return keys
 
@@ -51,6 +59,11 @@ def bootstrap(runtime: Runtime, data: Dataset, size: int) -> Sampling:
     expected to be; only which they are is random, so that a cluster's draws follow from its place.
     """
     at_least = data.n_clusters * bdtrc(np.arange(min(size, MAX_DRAWS)), size, 1 / data.n_clusters)
+    if size - at_least.sum() > 0.5:
+        raise ValueError(
+            f"max_samples asks for {size} draws from {data.n_clusters} rows or groups, but a tree "
+            f"draws none more than {MAX_DRAWS} times. bootstrap=False gives nearly the same forest."
+        )
     # Rounding the running sum keeps the total at `size`. Short of a half, no tie depends on
     # rounding.
     limits = np.diff(np.floor(np.cumsum(at_least) + 0.49), prepend=0)
@@ -72,6 +85,15 @@ def little_bags(runtime: Runtime, data: Dataset, size: int, honesty_fraction: fl
         )
     honesty = max(size, data.n_clusters // 2), int(size * honesty_fraction)
     return make_sampling(runtime.backend, data.clusters, data.n_clusters, [size], *honesty)
+
+
+def drawn_rows(forest: Forest) -> list[np.ndarray]:
+    """For each tree of a forest on the host, its rows in either role, as often as it drew them."""
+    backend, own = get_backend("cpu"), forest.sampling
+    sampling = make_sampling(backend, own.clusters, own.n_clusters, own.limits, own.bag_size)
+    roots = Trees(np.zeros(forest.n_trees, np.uint64), np.arange(forest.n_trees + 1))
+    _, ends, members = backend.fill(roots, forest.seeds, sampling, forest.X_binned)
+    return np.split(members, ends[:-1])
 
 
 def some_rows(runtime: Runtime, clusters: Array, n_rows: int, most: int, seed: list[int]) -> Array:

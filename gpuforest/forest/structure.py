@@ -1,14 +1,14 @@
-"""Trees on the host, read level by level: to check them, and to spell them out for other tools."""
+"""Trees on the host, read level by level: to check them, prune them and spell them out."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from gpuforest.backends.layout import (
     COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
-    MISSING_RIGHT_SHIFT,
     Trees,
 )
 
@@ -41,39 +41,79 @@ def split_columns(splits: np.ndarray) -> np.ndarray:
     return (splits >> COLUMN_SHIFT).astype(np.uint16)
 
 
-def spell_out(
-    splits: np.ndarray,
-    means: np.ndarray,
-    masses: np.ndarray,
-    edges: np.ndarray,
-    offsets: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """One tree as SHAP takes it, from its leaves' means and masses: splits first, then leaves."""
-    inner = len(splits) - 1
-    left, right = np.full((2, 2 * inner + 1), -1)
-    covers = np.concatenate([np.zeros(inner), masses])
-    sums = np.concatenate([np.zeros((inner, means.shape[1])), means * masses[:, None]])
-    for nodes, firsts, counts, lefts in reversed(
-        list(levels(Trees(splits, np.array([0, inner + 1]))))
-    ):
-        left[nodes] = np.where(lefts > 1, nodes + 1, inner + firsts)
-        right[nodes] = np.where(counts - lefts > 1, nodes + lefts, inner + firsts + lefts)
-        covers[nodes] = covers[left[nodes]] + covers[right[nodes]]
-        sums[nodes] = sums[left[nodes]] + sums[right[nodes]]
+class Nodes(NamedTuple):
+    """Splits and leaves together in preorder, as scikit-learn numbers them.
 
-    splits, leaves = splits[:inner], np.ones(inner + 1, np.int64)
-    columns = split_columns(splits).astype(np.int64)
-    missing_right = (splits >> MISSING_RIGHT_SHIFT).astype(np.int64) & 1
-    last_bin = splits.astype(np.uint16) + missing_right
-    thresholds = np.where(
-        last_bin > 0, np.append(edges, 0)[offsets[columns] + last_bin - 1], -np.inf
-    )
-    return {
-        "children_left": left,
-        "children_right": right,
-        "children_default": np.where(np.append(missing_right, leaves), right, left),
-        "features": np.append(columns, -2 * leaves),
-        "thresholds": np.append(thresholds, 0 * leaves),
-        "values": sums / covers[:, None],
-        "node_sample_weight": covers,
-    }
+    Tree t has the slots from ``2 * offsets[t]`` to ``2 * offsets[t + 1]``; the last is spare.
+    """
+
+    offsets: np.ndarray  # as in `Trees`
+    splits: np.ndarray  # by node; 0 at a leaf
+    leaves: np.ndarray  # each leaf's node
+    depths: list[np.ndarray]  # the nodes at each depth that have a split
+
+    @classmethod
+    def of(cls, trees: Trees) -> "Nodes":
+        splits, depths = np.zeros(2 * len(trees.splits), np.uint64), []
+        for level in levels(trees):
+            depths.append(level.nodes + level.firsts)
+            splits[depths[-1]] = trees.splits[level.nodes]
+        is_leaf = splits == 0
+        is_leaf[2 * trees.offsets[1:] - 1] = False
+        return cls(trees.offsets, splits, np.flatnonzero(is_leaf), depths)
+
+    @property
+    def roots(self) -> np.ndarray:
+        return 2 * self.offsets[:-1]
+
+    @property
+    def trees(self) -> np.ndarray:
+        """Each node's."""
+        return np.repeat(np.arange(len(self.roots)), 2 * np.diff(self.offsets))
+
+    def children(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return nodes + 1, nodes + 2 * (self.splits[nodes] >> LEFT_LEAVES_SHIFT).astype(np.int64)
+
+    def sums(self, by_leaf: np.ndarray) -> np.ndarray:
+        """For each node, over the leaves below it."""
+        sums = np.zeros((len(self.splits), *by_leaf.shape[1:]), by_leaf.dtype)
+        sums[self.leaves] = by_leaf
+        for nodes in reversed(self.depths):
+            left, right = self.children(nodes)
+            sums[nodes] = sums[left] + sums[right]
+        return sums
+
+    def ancestry(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's parent, or -1, and its depth."""
+        parents, depths = np.full(len(self.splits), -1), np.zeros(len(self.splits), np.int64)
+        for depth, nodes in enumerate(self.depths, start=1):
+            for children in self.children(nodes):
+                parents[children], depths[children] = nodes, depth
+        return parents, depths
+
+    def paths(self, found: np.ndarray) -> scipy.sparse.csr_matrix:
+        """(m, nodes), without the spare slots: 1 on the way to each of the leaves (m, trees)."""
+        (parents, depths), nodes = self.ancestry(), self.leaves[found].ravel()
+        ends = np.cumsum(depths[nodes] + 1)
+        visited, places = np.empty(ends[-1], np.int64), ends - 1
+        while len(nodes):
+            visited[places], nodes = nodes, parents[nodes]
+            nodes, places = nodes[nodes >= 0], places[nodes >= 0] - 1
+        indptr = np.append(0, ends[found.shape[1] - 1 :: found.shape[1]])
+        return scipy.sparse.csr_matrix(
+            (np.ones_like(visited), visited - self.trees[visited], indptr),
+            shape=(len(found), len(self.splits) - len(self.roots)),
+        )
+
+    def only(self, kept: np.ndarray) -> Trees:
+        """The trees with just the splits that are `kept`, as each one's parent must be."""
+        counts = self.sums(np.ones(len(self.leaves), np.int64))  # of the leaves that remain
+        for nodes in reversed(self.depths):
+            left, right = self.children(nodes)
+            counts[nodes] = np.where(kept[nodes], counts[left] + counts[right], 1)
+        nodes, offsets = np.flatnonzero(kept), np.cumsum([0, *counts[self.roots]])
+        splits = np.zeros(offsets[-1], np.uint64)
+        lefts = counts[nodes + 1].astype(np.uint64) << LEFT_LEAVES_SHIFT
+        rest = self.splits[nodes] & (2**LEFT_LEAVES_SHIFT - 1)
+        splits[np.arange(len(nodes)) + self.trees[nodes]] = lefts | rest
+        return Trees(splits, offsets)

@@ -72,7 +72,8 @@ class Equation:
     outcomes: Array  # (n, outputs). Only a random forest takes several.
     treatments: Array | None = None  # (n, k)
     instruments: Array | None = None  # (n, k); None if the treatments are their own
-    classes: int = 0  # if not 0, `outcomes` (n, 1) numbers so many classes
+    # If not 0, `outcomes` (n, 1) numbers so many classes, or for several outputs indicates each.
+    classes: int = 0
     guides: Array | None = None  # what a random forest splits on, if not its outcomes
 
     def blocks(self, features: int) -> Blocks:

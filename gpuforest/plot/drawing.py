@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.data.columns import DATES, DURATIONS, as_times
+from gpuforest.data.sparse import dense
 from gpuforest.data.table import on_host, open_table, read_queries
 from gpuforest.estimators.base import BaseForest
 
@@ -24,9 +25,9 @@ class Table:
     def __init__(self, model: BaseForest, X: Any) -> None:
         check_is_fitted(model)
         backend, self.schema = get_backend("cpu"), model._model.bin_mapper.schema
-        self.table = open_table(on_host(X), backend)
+        self.table = open_table(on_host(X), backend, self.schema)
         model._check_columns(X, self.table)
-        self.values = read_queries(self.table, self.schema, backend).astype(np.float64)
+        self.values = dense(read_queries(self.table, self.schema, backend)).astype(np.float64)
 
     def position(self, feature: str | int) -> int:
         return self.schema.positions([feature], "feature")[0]

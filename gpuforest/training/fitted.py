@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.binning import BinMapper
 from gpuforest.forest.model import Forest, Queries
+from gpuforest.forest.neighbours import leaf_sizes
 from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalFits, LocalModel
 from gpuforest.local.plain_quantiles import PlainSpread
@@ -64,6 +66,10 @@ class FittedForest:
         if self.report.fits is None:
             self.report.fits = self.predict_oob(runtime)
         return self.report.fits
+
+    def sizes(self, runtime: Runtime) -> Array:
+        """Each leaf's members."""
+        return leaf_sizes(runtime, self.forest) if self.leaf_sizes is None else self.leaf_sizes
 
     @property
     def honest(self) -> bool:
@@ -161,6 +167,7 @@ class FittedModel:
     plain_spreads: Sequence[PlainSpread] = field(default=(), init=False)  # or else these
     # Made by the first call for slopes that are differences.
     survey: tuple[np.ndarray, np.ndarray, np.ndarray] | None = field(default=None, init=False)
+    estimators: list[Any] | None = field(default=None, init=False)  # kept by `estimators_`
 
     @property
     def first(self) -> FittedForest:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.layout import Labels, Rules, Sampling
+from gpuforest.backends.layout import Criterion, Labels, Rules, Sampling
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import Schema
 from gpuforest.forest import sampling
+from gpuforest.forest.pruning import Pruning
 
 # Each is about three times the last, because the error changes slowly with the size.
 LEAF_SIZES = (1, 2, 5, 15, 45, 135, 400, 1200)
@@ -58,6 +59,10 @@ class Settings:
     min_samples_split: float = 2
     leaf_sizes: tuple[float, ...] = LEAF_SIZES  # ascending; a random forest has one
     local: LocalSettings | None = LocalSettings()  # None for a random forest
+    # For a random forest alone.
+    criterion: Criterion = Criterion.SQUARES
+    min_weight_fraction_leaf: float = 0.0
+    pruning: Pruning = field(default_factory=Pruning)
     thrifty: bool = False  # whether a local forest may have fewer than `n_trees`
 
     def trees(self, rows: int, leaf: int) -> int:
@@ -74,7 +79,7 @@ class Settings:
         size = _count(self.max_samples, data.n_clusters)
         if data.has_copies and isinstance(self.max_samples, Integral):  # the user counted rows
             size = max(min(size, 2), -(-size * data.n_clusters // data.n_kept))
-        if size > data.n_clusters:
+        if size > data.n_clusters and (self.honesty_fraction or not self.bootstrap):
             raise ValueError(
                 f"max_samples is {size}, but there are only n_samples={data.n_clusters} rows or "
                 "groups."
@@ -92,14 +97,16 @@ class Settings:
         if isinstance(tried, str):
             tried = int((math.sqrt if tried == "sqrt" else math.log2)(columns))
         tried = max(1, min(columns, _count(tried, columns)))
+        most_leaves = self.pruning.max_leaf_nodes or _NO_MAX_DEPTH
         return Rules(
             labels=int(labels),
             channels=channels,
             balanced=False,
             max_features=round(tried * len(allowed) / columns),  # the others are drawn too, in vain
-            max_depth=int(self.max_depth or _NO_MAX_DEPTH),
+            max_depth=int(min(self.max_depth or _NO_MAX_DEPTH, most_leaves - 1)),
             min_samples_split=max(2, _count(self.min_samples_split, rows, math.ceil)),
             min_samples_leaf=self.leaf_rows(rows)[0],
+            criterion=int(self.criterion),
         )
 
 

@@ -46,19 +46,37 @@ def train(runtime: Runtime, data: Dataset, equation: Equation, settings: Setting
     Trees are grown by `runtime.executor`, if it has one. The result depends on the seed alone.
     """
     if settings.local is None:
-        return _train_random_forest(runtime, data, equation, settings)
+        return train_random_forest(runtime, data, equation, settings)
     return _train_local_forest(runtime, data, equation, settings, settings.local)
 
 
-def _train_random_forest(
-    runtime: Runtime, data: Dataset, equation: Equation, settings: Settings
+def train_random_forest(
+    runtime: Runtime,
+    data: Dataset,
+    equation: Equation,
+    settings: Settings,
+    earlier: Forest | None = None,
 ) -> FittedForest:
+    """The `earlier` trees, grown on the same data, are kept. Importances are of the new ones."""
     spec = _plain_spec(runtime, data, equation, settings, settings.sampling(runtime, data))
     spec.training = spec.training._replace(scale=data.scale)
     if equation.guides is not None:
         spec = replace(spec.with_targets(equation.guides), averaged=equation.outcomes)
-    keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
-    forest, gains = grow_forest(runtime, replace(spec, leaf_means=True), keys)
+    if settings.min_weight_fraction_leaf:
+        weight = settings.min_weight_fraction_leaf * _tree_weight(runtime, data, spec.sampling)
+        spec = spec.with_rules(min_leaf_weight=float(weight))
+    spec = replace(spec, leaf_means=True, pruning=settings.pruning)
+    if earlier is None:
+        forest, gains = grow_forest(
+            runtime, spec, tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
+        )
+    elif earlier.n_trees < settings.n_trees:
+        first = runtime.backend.to_host(earlier.seeds.keys)
+        keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees, first)
+        more, gains = grow_forest(runtime, spec, keys[len(first) :])
+        forest = earlier.followed_by(runtime, more)
+    else:
+        forest, gains = earlier, np.zeros((1, data.X_binned.shape[1]))
 
     rows = len(data.X_binned)
     no_features = Features.none(runtime), runtime.xp.empty((rows, 0), np.float32)
@@ -72,6 +90,13 @@ def _train_random_forest(
     fitted = FittedForest(forest, models, data.weights, spec.rules.channels)
     fitted.report = Report(as_shares(as_shares(gains).sum(axis=0)), spec.rules.min_samples_leaf)
     return fitted
+
+
+def _tree_weight(runtime: Runtime, data: Dataset, sampling: Sampling) -> float:
+    """The expected sum of weight × draws over the rows that choose a tree's splits."""
+    to_host = runtime.backend.to_host
+    whole = to_host(data.keep(runtime, data.weights)).sum() if data.weights.size else data.n_kept
+    return whole * (sampling.n_splitting or to_host(sampling.limits).sum()) / data.n_clusters
 
 
 def _train_local_forest(
@@ -184,7 +209,9 @@ def _plain_spec(
     schema, X_binned = data.bin_mapper.schema, data.X_binned
     allowed = splittable(schema, settings.split_features)
     mask = None if allowed.all() else runtime.backend.asarray(allowed)
-    labels = Labels.CLASSES if equation.classes else Labels.VALUES
+    labels = (
+        Labels.CLASSES if equation.classes and equation.outcomes.shape[1] == 1 else Labels.VALUES
+    )
     channels = equation.classes or equation.outcomes.shape[1]
     levels = {column: count for column, count in schema.unordered.items() if allowed[column]}
     spec = ForestSpec(

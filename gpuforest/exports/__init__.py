@@ -1,0 +1,1 @@
+"""Fitted forests, in the forms that other libraries take."""
