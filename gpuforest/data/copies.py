@@ -38,9 +38,10 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     finest, distinct = int(data.tails.distinct.argmax()), int(data.tails.distinct.max())
     stride = max(1, min(rows // _PROBED_ROWS, distinct // _PROBED_BINS))
     probed = runtime.xp.flatnonzero(bins[:, finest] % stride == 0)
-    if _count_distinct(_hashes(runtime, [*y_bits[probed].T, *bins[probed].T])) == len(probed):
+    some = _bin_hashes(runtime, bins, probed) + _hashes(runtime, y_bits[probed].T) * _ODD
+    if _count_distinct(some) == len(probed):
         return data
-    x_keys, y_keys = _hashes(runtime, bins.T), _hashes(runtime, y_bits.T)
+    x_keys, y_keys = _bin_hashes(runtime, bins, runtime.xp.arange(rows)), _hashes(runtime, y_bits.T)
     keys = x_keys + y_keys * _ODD
     if not _FEWEST_DISTINCT <= _count_distinct(keys) < rows:
         return data
@@ -79,6 +80,18 @@ def _hashes(runtime: Runtime, columns: Sequence[Array]) -> np.ndarray:
         hashes ^= hashes >> 32
         hashes *= _ODD
     return runtime.backend.to_host(hashes)
+
+
+def _bin_hashes(runtime: Runtime, bins: Array, rows: Array) -> np.ndarray:
+    """The same for some rows of bins, which are small enough for a random linear form to mix."""
+    width = bins.shape[1]
+    factors = runtime.backend.asarray(
+        np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64)
+    )
+    sums = runtime.map_rows(
+        lambda span: (bins[rows[span]] * factors).sum(axis=1), len(rows), 12 * width, "Reading"
+    )
+    return runtime.stack(sums, len(rows), to_host=True)
 
 
 def _count_distinct(keys: np.ndarray) -> int:

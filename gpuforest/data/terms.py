@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest.backends import get_backend
+from gpuforest.data.sparse import dense
 from gpuforest.data.table import on_host, open_table, read_training
 
 
@@ -27,7 +28,9 @@ def read_terms(X: Any, rows: int) -> Callable[[np.ndarray], tuple[np.ndarray, li
 
     def terms(chosen: np.ndarray) -> tuple[np.ndarray, list[str]]:
         columns, names = [np.empty((len(chosen), 0))], []
-        for place, (column, levels) in enumerate(zip(values[chosen].T, schema.levels, strict=True)):
+        for place, (column, levels) in enumerate(
+            zip(dense(values[chosen]).T, schema.levels, strict=True)
+        ):
             name = schema.names[place] if schema.names else f"x{place}"
             if not np.isfinite(column).all():
                 raise ValueError(

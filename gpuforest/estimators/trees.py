@@ -99,7 +99,7 @@ class TreesMixin(BaseForest):
         ------
         ValueError
             If the export could not predict as this model does: with weights, or with columns that
-            are not numbers. So do `as_sklearn` and `as_treelite`.
+            are not numbers. So do the other exports.
         """
         check_is_fitted(self)
         trees.refuse_weights(self._model)
@@ -112,6 +112,12 @@ class TreesMixin(BaseForest):
         trees.refuse_weights(self._model)
         trees.refuse_float32(self._on_host(self._model))
         return scikit_learn.fitted_forest(self, self.estimators_)
+
+    def as_onnx(self) -> Any:
+        """This forest as a graph whose input "X" is float32. It needs the extra `onnx`."""
+        from gpuforest.exports.onnx import graph
+
+        return graph(self.as_sklearn())
 
     def as_treelite(self) -> Any:
         """This forest as a `treelite.Model`. It needs the extra `treelite`."""

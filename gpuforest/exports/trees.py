@@ -162,9 +162,9 @@ def _real_edges(mapper: BinMapper, trees: Trees) -> np.ndarray:
 def refuse_weights(model: FittedModel) -> None:
     if model.first.forest.means.shape[1] > model.first.outputs:
         raise NotExportable(
-            "With sample_weight or class_weight, the forest is a ratio of two sums of trees, and an "
-            "average of trees would predict otherwise. Use `explain` and `save`, or resample the "
-            "rows in place of weighing them."
+            "With sample_weight or class_weight, the forest is a ratio of two sums of trees, and "
+            "an average of trees would predict otherwise. Use `explain` and `save`, or resample "
+            "the rows in place of weighing them."
         )
 
 
@@ -183,6 +183,7 @@ def refuse_float32(model: FittedModel) -> None:
             blurred = ~(np.diff(edges) >= abs(np.spacing(edges[1:].astype(np.float32))))
         if blurred.sum() > _BLURRED * len(blurred):
             raise NotExportable(
-                f"scikit-learn rounds its input to float32, which would merge the values of column "
-                f"{mapper.schema.label(column)}. Centre or scale it and fit again, or use `as_treelite`."
+                f"scikit-learn rounds its input to float32, which would merge the values of "
+                f"column {mapper.schema.label(column)}. Centre or scale it and fit again, or use "
+                "`as_treelite`."
             )

@@ -31,7 +31,7 @@ BAD_TABLES = {
     "Column 1 of X holds float, str": spoiled(X, "oops"),
     "Column 'c' of X holds complex": FRAME.assign(c=1j),
     "Complex data": X + 1j,
-    "Sparse data": scipy.sparse.csr_array(X),
+    "real numbers": scipy.sparse.csr_array(X * 1j),
     "unique column names": FRAME[["a", "a", "b"]],
     "inhomogeneous": [[1, 2, 3], [1, 2]],
     "LazyFrame": pl.DataFrame(X).lazy(),
@@ -96,7 +96,7 @@ BAD_PARAMETERS = {
         "max_depth": [0, 2.0],
         "min_samples_split": [1],
         "min_samples_leaf": [0, "auto", np.nan],
-        "max_samples": [0, 1.5, 41],
+        "max_samples": [0, -0.5, 99.0],
         "bootstrap": ["yes"],
         "honest": [None],
         "oob_score": ["r2"],
@@ -136,7 +136,7 @@ def test_bad_parameters(kind, name, value):
 
 def test_what_needs_resampling_says_so():
     for parameter in ({"oob_score": True}, {"max_samples": 0.5}):
-        with pytest.raises(ValueError, match="need bootstrap=True"):
+        with pytest.raises(ValueError, match="bootstrap=True or honest=True"):
             make("regressor", bootstrap=False, **parameter).fit(X, Y)
     with pytest.raises(ValueError, match="every tree drew every row"):
         make("regressor", bootstrap=False).fit(X, Y).prediction_interval(X)

@@ -52,12 +52,16 @@ def test_the_weights_are_a_distribution_that_gives_the_prediction(problem):
 
 @quick
 @given(problems())
-def test_trees_see_only_the_ranks_of_x(problem):
+def test_trees_part_their_own_rows_by_the_ranks_of_x(problem):
     X, y, arguments, parameters = problem
     first, second = (
-        make("regressor", 4, **parameters).fit(Z, y, **arguments).apply(Z) for Z in (X, X**3 - 5)
+        make("regressor", 4, **parameters | {"honest": False}).fit(Z, y, **arguments)
+        for Z in (X, X**3 - 5)
     )
-    np.testing.assert_array_equal(first, second)
+    for tree, rows in enumerate(first.estimators_samples_):
+        np.testing.assert_array_equal(
+            first.apply(X)[rows, tree], second.apply(X**3 - 5)[rows, tree]
+        )
 
 
 @quick

@@ -133,7 +133,7 @@ def test_a_failed_fit_leaves_the_earlier_model_whole(kind):
     model = fit(make(kind), X, y, **arguments)
     before = outputs(model, X)
     with pytest.raises(ValueError, match="max_samples"):
-        fit(model.set_params(max_samples=100), *smooth(50))
+        fit(model.set_params(max_samples=5000), *smooth(50))
     assert_same(outputs(model, X), before)
 
 

@@ -37,9 +37,10 @@ class AlternateRowsTreated(LocalLinearCausalForest):
         AlternateRowsTreated(8, min_samples_leaf=2, device="cpu"),
     ],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": (
+        f"check_sample_weight_equivalence_on_{layout}_data": (
             "Trees draw rows, so a weight is not a repetition. scikit-learn's forests fail it too."
         )
+        for layout in ("dense", "sparse")
     },
 )
 def test_estimator_checks(estimator, check):

@@ -16,7 +16,6 @@ def root_columns(model):
     return np.array([tree["features"][0] for tree in model.export_trees()["trees"]])
 
 
-@pytest.mark.filterwarnings("ignore:With weights")
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("min_leaf", [1, 3])
 @pytest.mark.parametrize("target", ["one", "several", "classes"])
@@ -32,20 +31,20 @@ def test_every_small_node_takes_the_best_split(device, target, min_leaf, weighte
 
     def check(tree, w, node, rows):
         best = reference.best_gain(X[rows], labels[rows], w[rows], min_leaf)
-        left, right = tree["children_left"][node], tree["children_right"][node]
+        left, right = tree.children_left[node], tree.children_right[node]
         if left < 0:
             assert best < 1e-9
             return
-        x = X[rows, tree["features"][node]]
+        x = X[rows, tree.feature[node]]
         goes_left = np.where(
-            np.isnan(x), tree["children_default"][node] == left, x <= tree["thresholds"][node]
+            np.isnan(x), tree.missing_go_to_left[node] == 1, x <= tree.threshold[node]
         )
         assert reference.gain(labels[rows], w[rows], goes_left) == pytest.approx(best, rel=1e-3)
         check(tree, w, left, rows[goes_left])
         check(tree, w, right, rows[~goes_left])
 
-    for tree, draws in zip(model.export_trees()["trees"], reference.draws(model)[0], strict=True):
-        check(tree, w * draws, 0, np.flatnonzero(draws))
+    for tree, draws in zip(model, reference.draws(model)[0], strict=True):
+        check(tree.tree_, w * draws, 0, np.flatnonzero(draws))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +93,7 @@ def test_six_separable_rows_are_fitted_exactly(device):
     np.testing.assert_array_equal(one_tree(device=device).fit(X, y).predict(X), y)
 
 
-def test_constant_columns_do_not_use_up_max_features(device):
+def test_constant_columns_do_not_stop_a_tree(device):
     X = np.zeros((60, 100))
     X[:, 57] = y = np.arange(60.0)
     np.testing.assert_array_equal(one_tree(max_features=1, device=device).fit(X, y).predict(X), y)

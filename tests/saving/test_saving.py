@@ -311,14 +311,6 @@ def test_exported_trees_know_a_category_of_two_numbers():
     assert [tree["thresholds"][0] for tree in model.export_trees()["trees"]] == [48] * 3
 
 
-def test_export_says_what_it_cannot_express():
-    X, y, arguments = messy()
-    with pytest.raises(ValueError, match="categories"):
-        make("regressor").fit(X, y).export_trees()
-    with pytest.warns(UserWarning, match="With weights"):
-        make("regressor").fit(X[["a"]], y, **arguments).export_trees()
-
-
 @pytest.mark.large
 def test_200_honest_trees_on_100_000_rows_take_under_64_mb(path):
     make("local", 200, honest=True, min_samples_leaf=2).fit(*smooth(100_000, 20)).save(path)
