@@ -15,6 +15,7 @@ from scipy.stats import gmean
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, make_classification
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 import gpuforest
@@ -100,10 +101,14 @@ def encodings(X):
         return dict.fromkeys(["ours", "codes"])
     encoders = {
         "codes": OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan),
-        "one-hot": OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        "one-hot": OneHotEncoder(handle_unknown="ignore"),
     }
+    # scikit-learn takes no missing values in a sparse matrix.
+    rest = SimpleImputer(strategy="median")
     return {"ours": None} | {
-        name: make_column_transformer((encoder, categories), remainder="passthrough")
+        name: make_column_transformer(
+            (encoder, categories), remainder="passthrough" if name == "codes" else rest
+        )
         for name, encoder in encoders.items()
     }
 

@@ -35,6 +35,7 @@ from gpuforest.backends.layout import (
     Leaves,
     LocalData,
     Neighbourhoods,
+    RareCells,
     Rules,
     Sampling,
     Seeds,
@@ -100,6 +101,9 @@ class Backend(Protocol):
 
     def growth_batch(self, X_binned: Array) -> int:
         """The number of trees beyond which a larger call to `grow` or `fill` gains nothing."""
+
+    def rare_cells(self, X_binned: Array, rules: Rules) -> RareCells:
+        """`Training.rare`, if that would speed up `grow` here. It changes no result."""
 
     def grow(
         self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray

@@ -106,6 +106,22 @@ class Scale(NamedTuple):
         return cls(xp.empty(0), xp.empty(0), xp.empty(0, "int64"))
 
 
+class RareCells(NamedTuple):
+    """The cells that differ from their column's usual bin, in a table where few do.
+
+    Column j's are at ``starts[j]:starts[j + 1]``, by ascending row.
+    """
+
+    usual: Array  # (p,) uint16
+    starts: Array  # (p + 1,) int64; optional
+    rows: Array  # uint32
+    bins: Array  # uint16
+
+    @classmethod
+    def none(cls, xp: Any) -> "RareCells":
+        return cls._make(xp.empty(0, kind) for kind in ("uint16", "int64", "uint32", "uint16"))
+
+
 class Training(NamedTuple):
     """The rows that trees grow on."""
 
@@ -114,10 +130,13 @@ class Training(NamedTuple):
     weights: Array  # (n,) float64 in (0, 1], optional
     equation: NodeEquation  # `none` unless labels are INFLUENCES
     scale: Scale  # with `none`, thresholds fall in the middle by rank
+    rare: RareCells
 
     @classmethod
     def plain(cls, xp: Any, X_binned: Array, targets: Array, weights: Array) -> "Training":
-        return cls(X_binned, targets, weights, NodeEquation.none(xp), Scale.none(xp))
+        return cls(
+            X_binned, targets, weights, NodeEquation.none(xp), Scale.none(xp), RareCells.none(xp)
+        )
 
 
 class Rules(NamedTuple):

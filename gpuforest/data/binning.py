@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from gpuforest.backends import get_backend
 from gpuforest.backends.layout import MAX_BIN, Array, Scale
 from gpuforest.backends.runtime import Runtime
-from gpuforest.data.sparse import SparseBinner, column_samples, dense
+from gpuforest.data.sparse import SparseBinner, dense, distinct_values
 from gpuforest.data.table import Schema
 
 # Squares and sums of larger numbers could overflow.
@@ -52,15 +52,12 @@ class BinMapper:
             block = backend.floats(values[:, columns].T)
             block = block if kept is None else block[:, kept]
             _check_magnitudes(runtime, block.T, schema, columns.start)
-            return [_survey(runtime, column) for column in block]
+            return [_survey(runtime, _distinct(runtime, column)) for column in block]
 
         if issparse(values):
-            host, rows = (
-                Runtime(get_backend("cpu")),
-                values if kept is None else values[backend.to_host(kept)],
-            )
+            rows = values if kept is None else values[backend.to_host(kept)]
             _check_stored(rows, schema)
-            xp, found = np, [_survey(host, column) for column in column_samples(rows)]
+            xp, found = np, _survey_sparse(rows)
         else:
             rows, width = values.shape
             runtime.within_memory(24 * rows, "Binning one column", runtime.memory)
@@ -115,9 +112,16 @@ def _too_large(schema: Schema, column: int) -> ValueError:
     )
 
 
-def _survey(runtime: Runtime, column: Array) -> tuple[Array, Array, Array]:
-    distinct = _distinct(runtime, column)
+def _survey(runtime: Runtime, distinct: Array) -> tuple[Array, Array, Array]:
+    """For a column's distinct values, or several such rows."""
     return *_bins(runtime, distinct), _tails(runtime, distinct)
+
+
+def _survey_sparse(rows: Array) -> list[tuple[Array, Array, Array]]:
+    host, found = Runtime(get_backend("cpu")), dict[int, tuple[Array, Array, Array]]()
+    for columns, distinct in distinct_values(rows):
+        found.update(zip(columns.tolist(), zip(*_survey(host, distinct), strict=True), strict=True))
+    return [found[column] for column in range(rows.shape[1])]
 
 
 def _distinct(runtime: Runtime, column: Array) -> Array:
@@ -129,23 +133,24 @@ def _distinct(runtime: Runtime, column: Array) -> Array:
 
 def _bins(runtime: Runtime, distinct: Array) -> tuple[Array, Array]:
     """The edges, and each bin's value: its lowest, where it has several."""
-    xp, below, above = runtime.xp, distinct[:-1], distinct[1:]
-    if len(below) >= MAX_BIN:
+    xp, below, above = runtime.xp, distinct[..., :-1], distinct[..., 1:]
+    if (gaps := below.shape[-1]) >= MAX_BIN:
         inner, tail = MAX_BIN - 1 - 2 * _EXACT_TAIL, xp.arange(_EXACT_TAIL)
-        middle = xp.arange(inner) * (len(below) - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
-        chosen = xp.concatenate([tail, middle, tail + (len(below) - _EXACT_TAIL)])
-        below, above = below[chosen], above[chosen]
-        distinct = xp.concatenate([distinct[:1], above])
+        middle = xp.arange(inner) * (gaps - 2 * _EXACT_TAIL) // inner + _EXACT_TAIL
+        chosen = xp.concatenate([tail, middle, tail + (gaps - _EXACT_TAIL)])
+        below, above = below[..., chosen], above[..., chosen]
+        distinct = xp.concatenate([distinct[..., :1], above], axis=-1)
     midpoints = (below + above) / 2
     return xp.where(midpoints < above, midpoints, below), distinct
 
 
 def _tails(runtime: Runtime, distinct: Array) -> Array:
-    """One column's part of `Tails`, in a row."""
-    last = len(distinct) - 1
+    """A column's part of `Tails`, in a row."""
+    count = distinct.shape[-1]
+    last, quarter = count - 1, count // 4
     inwards = np.minimum(np.arange(_TAIL_VALUES), last)
-    quarter = len(distinct) // 4
     places = np.concatenate([[0, 0, quarter, last - quarter], inwards, last - inwards])
-    row = distinct[runtime.backend.asarray(places)]
-    row[0], row[1] = len(distinct), (distinct[1:] - distinct[:-1]).min() if last else 0.0
+    row = distinct[..., runtime.backend.asarray(places)]
+    row[..., 0] = count
+    row[..., 1] = (distinct[..., 1:] - distinct[..., :-1]).min(axis=-1) if last else 0.0
     return row

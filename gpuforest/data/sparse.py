@@ -36,11 +36,22 @@ def with_columns(
     return scipy.sparse.hstack([rows, new], format="csr")[:, order]
 
 
-def column_samples(rows: scipy.sparse.csr_array) -> Iterator[np.ndarray]:
-    """For each column, float64 among which each of its values occurs."""
-    columns = rows.tocsc()
-    for stored in np.split(columns.data.astype(np.float64), columns.indptr[1:-1]):
-        yield stored if len(stored) == rows.shape[0] else np.append(stored, 0.0)
+def distinct_values(rows: scipy.sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Columns that have equally many distinct values, and a row of those for each, ascending.
+
+    NaN counts only where it is alone.
+    """
+    with_zeros = np.flatnonzero(np.bincount(rows.indices, minlength=rows.shape[1]) < rows.shape[0])
+    columns = np.concatenate([rows.indices, with_zeros])
+    values = np.concatenate([rows.data.astype(np.float64), np.zeros(len(with_zeros))])
+    order = np.lexsort([values, columns])
+    columns, values = columns[order], values[order]
+    is_new = np.append(True, (values[1:] > values[:-1]) | (columns[1:] > columns[:-1]))
+    counts, values = np.bincount(columns[is_new]), values[is_new]
+    firsts = counts.cumsum() - counts
+    for count in np.unique(counts):
+        own = np.flatnonzero(counts == count)
+        yield own, values[firsts[own, None] + np.arange(count)]
 
 
 class SparseBinner:

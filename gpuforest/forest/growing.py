@@ -94,8 +94,9 @@ def _pruned(
             trees, seeds, sampling._replace(limits=limits, n_splitting=0), X_binned
         )
     targets = Training.plain(np, X_binned[:0], training.targets, training.weights)
-    on_host = map_arrays([trees, leaves, targets], backend.to_host)
-    trees, gains = map_arrays(list(prune(*on_host, spec.rules, spec.pruning)), backend.asarray)
+    trees, leaves, targets = map_arrays([trees, leaves, targets], backend.to_host)
+    pruned = prune(trees, leaves, targets, spec.rules, spec.pruning)
+    trees, gains = map_arrays(list(pruned), backend.asarray)
     return trees, backend.fill(trees, seeds, sampling, X_binned), gains
 
 
@@ -105,6 +106,8 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
     if spec.split_mask is not None:  # the trees see the other columns as constant
         masked = runtime.xp.where(spec.split_mask, training.X_binned, np.uint16(1))
         training = training._replace(X_binned=masked)
+    if not spec.categories.columns:  # whose bins differ from tree to tree
+        training = training._replace(rare=backend.rare_cells(training.X_binned, rules))
     filling = training if spec.averaged is None else training._replace(targets=spec.averaged)
     ordering = spec.categories.sampling(runtime, sampling, len(training.X_binned))
 

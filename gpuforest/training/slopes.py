@@ -117,7 +117,9 @@ def _ends(
         middle, reach = (under + over) // 2, round(share * len(known))
         starts = np.minimum(middle - reach, under - 1 - reach // 2)
         ends = np.maximum(middle + reach, over + reach // 2)
-        low, high = known.take([starts, ends], mode="clip")
+        # A prediction at the very end of a column may rest on the one row that lies there.
+        inner = known[np.clip([starts, ends], reach // 4, len(known) - 1 - reach // 4)]
+        low, high = np.where(inner[0] < inner[1], inner, known.take([starts, ends], mode="clip"))
         low = np.where((over - under > reach) & (high > own), own, low)
         steps.append([np.minimum(low, own), np.maximum(high, own)])
     below, above = runtime.backend.asarray(np.transpose(steps, (1, 2, 0)))

@@ -14,6 +14,7 @@ from gpuforest.backends.layout import (
     LocalData,
     Neighbourhoods,
     NodeEquation,
+    RareCells,
     Rules,
     Sampling,
     Scale,
@@ -171,7 +172,14 @@ def problem(
     if criterion and labels == Labels.VALUES:  # with zeros, and one channel far from them
         targets = targets.clip(0) + 1000 * (np.arange(channels) == 1)
     return Problem(
-        Training(X_binned, targets, weights, equation, random_scale(rng, columns * scaled)),
+        Training(
+            X_binned,
+            targets,
+            weights,
+            equation,
+            random_scale(rng, columns * scaled),
+            RareCells.none(np),
+        ),
         Rules(int(labels), channels, treatments > 0, *sizes, int(criterion), min_weight),
         random_sampling(rng, rows, draws, groups),
         random_seeds(rng, trees, columns, ranked),

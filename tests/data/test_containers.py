@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 
+from gpuforest.backends.cpu import rare
 from tests.common import assert_same, every_kind, fit, make, messy, outputs, smooth
 
 
@@ -90,3 +91,14 @@ def test_periods_and_times_of_day_keep_their_order():
     for X in (pd.DataFrame({"t": months}), pd.DataFrame({"t": times}), pl.DataFrame({"t": times})):
         model = make("regressor", 1, bootstrap=False).fit(X[::2], steps[::2])
         assert abs(model.predict(X) - steps).max() == 1
+
+
+def test_reading_only_the_rare_cells_changes_no_tree(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 600)) * (rng.random((3000, 600)) < 1 / np.arange(1, 601))
+    X[::7, 5::100], X[:, 9] = np.nan, np.where(X[:, 9], X[:, 9], np.nan)
+    y = np.nansum(X, axis=1) > 0
+    model = make("classifier", 3).fit(X, y)
+    assert rare.find(model._model.first.forest.X_binned).rows.size
+    monkeypatch.setattr(rare, "_DENSEST", 0)
+    np.testing.assert_array_equal(make("classifier", 3).fit(X, y).apply(X), model.apply(X))

@@ -9,7 +9,17 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from gpuforest.backends.cpu import binning, cholesky, growing, leaves, lookup, memory, neighbours
+from gpuforest.backends.cpu import (
+    binning,
+    cholesky,
+    growing,
+    leaves,
+    lookup,
+    memory,
+    neighbours,
+    rare,
+)
+from gpuforest.backends.cpu.columns import surveyed_width
 from gpuforest.backends.cpu.gram import Gram
 from gpuforest.backends.cpu.lanes import HALF, LANES
 from gpuforest.backends.layout import (
@@ -19,6 +29,7 @@ from gpuforest.backends.layout import (
     Leaves,
     LocalData,
     Neighbourhoods,
+    RareCells,
     Rules,
     Sampling,
     Seeds,
@@ -94,9 +105,10 @@ class CpuBackend:
         # For a row: two halves of entries and labels, and its walk. For a leaf: its split and
         # start. For a histogram's cell: a word in a tile, and two in the whole node.
         histograms = (rules.channels + 1) * (MAX_BUCKETS + 1) * LANES * 24
-        further_labels = 8 * len(training.X_binned) * growing.labels_by_row(training)
+        by_row = 8 * len(training.X_binned) * growing.labels_by_row(training)
+        by_row += 4 * len(training.X_binned) * (training.rare.starts.size > 0)
         rows, leaves = sampling.max_rows, sampling.max_rows // rules.min_samples_leaf
-        return 32 * rows + 24 * leaves + 4 * sampling.max_members + histograms + further_labels
+        return 32 * rows + 24 * leaves + 4 * sampling.max_members + histograms + by_row
 
     def fill_bytes(self, sampling: Sampling) -> int:
         # For a row: its walk, and the start of a leaf twice over. Callers copy the members too.
@@ -104,6 +116,13 @@ class CpuBackend:
 
     def growth_batch(self, X_binned: Array) -> int:
         return max(1, _TASK_CELLS // X_binned.size)
+
+    def rare_cells(self, X_binned: Array, rules: Rules) -> RareCells:
+        return (
+            rare.find(X_binned)
+            if X_binned.shape[1] > surveyed_width.py_func(rules.max_features)
+            else RareCells.none(np)
+        )
 
     def grow(
         self, training: Training, rules: Rules, sampling: Sampling, seeds: Seeds, stop: np.ndarray
@@ -188,7 +207,7 @@ class CpuBackend:
         matrices = np.empty((len(origins) + 2, width, width))  # the last two take an overrun
         recent = np.zeros(min(neighbours.RECENT, len(data.y)), np.uint16)
         gram = Gram.for_rows(neighbours.LISTED, width - 2)
-        scratch = _spans(neighbourhoods), recent, gram, np.empty(width * (width - 1) // 2 + HALF)
+        scratch = _spans(neighbourhoods), recent, gram, np.zeros(width * (width - 1) // 2 + HALF)
         neighbours.moments(neighbourhoods, summaries, data, origins, *scratch, matrices)
         return matrices[:-2]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.jit import aligned_zeros, inline
+from gpuforest.backends.cpu.jit import aligned_zeros, inline, int64
 from gpuforest.backends.cpu.labels import STRIP_ROWS
 from gpuforest.backends.cpu.lanes import (
     LANES,
@@ -24,6 +24,7 @@ from gpuforest.backends.cpu.lanes import (
     splat,
     store,
 )
+from gpuforest.backends.cpu.rare import Reader, column_range, enter_node, write_rare
 from gpuforest.backends.cpu.sampling import ROW_MASK, shuffle
 from gpuforest.backends.layout import MAX_BIN, MISSING, TILE_ROWS, Array
 
@@ -39,12 +40,13 @@ class Columns(NamedTuple):
     highs: Array
     tried: Array  # those to try, unless they are simply all
     strip: Array  # [row, lane]: bins
+    rare: Reader
 
     @classmethod
-    def for_width(cls, width: int) -> "Columns":
+    def for_width(cls, width: int, rare: Reader) -> "Columns":
         floors, lows, highs = np.zeros((3, width + LANES), np.uint16)
         tried = np.zeros(width + LANES, np.uint32)
-        return cls(floors, lows, highs, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16))
+        return cls(floors, lows, highs, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16), rare)
 
 
 class Group(NamedTuple):
@@ -96,6 +98,12 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
 
 @inline
 def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: Columns) -> None:
+    if columns.rare.positions.size:
+        for index in range(LANES):
+            name = int64(lane(names, index))
+            bounds = column_range(columns.rare, X_binned, entries, name)
+            columns.floors[name], columns.lows[name], columns.highs[name] = bounds
+        return
     floor = low = splat(np.uint16, MAX_BIN)
     high = splat(np.uint16, 0)
     for entry in entries:
@@ -108,12 +116,19 @@ def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: C
 
 
 @inline
+def surveyed_width(most: int) -> int:
+    """Up to this width, the ranges of all columns are found faster than those of `most` drawn."""
+    return _SURVEYED * (most + LANES)
+
+
+@inline
 def choose_columns(
     X_binned: Array, entries: Array, most: int, key: int, columns: Columns
 ) -> tuple[int, bool]:
     """How many columns to try, and whether those are simply the first so many."""
     width = X_binned.shape[1]
-    surveyed = width <= _SURVEYED * (most + LANES)
+    surveyed = width <= surveyed_width(most)
+    enter_node(columns.rare, entries)
     varying = _find_ranges(X_binned, entries, columns) if surveyed else 0
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
     if most >= width and 4 * varying > 3 * width:
@@ -154,8 +169,16 @@ def stage_strip(
     """Get ready for `bins_at` in the strip that begins at row `start` of the node."""
     if group.adjacent:
         return
-    tried = columns.tried[group.first :]
-    for index in range(min(STRIP_ROWS, len(entries) - start)):
+    tried, size = columns.tried[group.first :], min(STRIP_ROWS, len(entries) - start)
+    if columns.rare.positions.size:
+        usual = gather(columns.rare.cells.usual, group.names)
+        for index in range(size):
+            store(columns.strip, index * LANES, usual)
+        for place in range(group.size):
+            bins = columns.strip[:size, place]
+            write_rare(columns.rare, X_binned, entries, start, int64(tried[place]), bins)
+        return
+    for index in range(size):
         prefetch_bins(X_binned, entries, start + index, 0, X_binned.shape[1] - 1)
         row = X_binned[entries[np.uint64(start + index)] & ROW_MASK]
         for quad in range(0, LANES, 4):

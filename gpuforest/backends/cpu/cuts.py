@@ -29,7 +29,7 @@ class Terms(NamedTuple):
     side: bool  # whether there is a side plane (see `labels`)
     balanced: bool  # as in `Rules`
     min_rows: int
-    min_weight: float  # in the units of `real`
+    min_weight: np.float32  # in the units of `real`
     criterion: int
     origins: Array  # by plane, for a deviance
 

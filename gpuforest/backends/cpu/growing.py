@@ -58,7 +58,7 @@ class Growth(NamedTuple):
             np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
             training.X_binned.copy() if seeds.level_offsets.size else np.empty((0, 0), np.uint16),
-            Search.for_rules(training.X_binned.shape[1], rules),
+            Search.for_rules(training, rules),
             NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES),
             Gaps.for_block(),
@@ -134,7 +134,9 @@ def grow(
     X_binned = ranked if ranked.size else training.X_binned
     # What the split search sees.
     labels = by_row if by_row.size else training.targets
-    seen = Training(X_binned, labels, training.weights, training.equation, training.scale)
+    seen = Training(
+        X_binned, labels, training.weights, training.equation, training.scale, training.rare
+    )
     fewest = max(rules.min_samples_split, (4 if rules.balanced else 2) * rules.min_samples_leaf)
 
     for tree in range(len(seeds.keys)):

@@ -176,8 +176,8 @@ def moments(
         if summaries.index.size:
             _add_summaries(neighbourhoods, summaries, query, gram, scatter)
         take_sums(gram, width, matrices, query * width * width)
-        if summaries.index.size:
-            _add_triangle(scatter, matrices[query])
+        # Even zeros make the matrix symmetric to the last bit, whatever else is in the batch.
+        _add_triangle(scatter, matrices[query])
 
 
 @kernel

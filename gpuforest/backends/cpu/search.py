@@ -45,6 +45,7 @@ from gpuforest.backends.cpu.lanes import (
     select,
     splat,
 )
+from gpuforest.backends.cpu.rare import Reader
 from gpuforest.backends.cpu.sampling import ROW_MASK, mix
 from gpuforest.backends.layout import (
     EXACT_ROWS,
@@ -69,10 +70,11 @@ class Search(NamedTuple):
     whole: Histogram
 
     @classmethod
-    def for_rules(cls, width: int, rules: Rules) -> "Search":
+    def for_rules(cls, training: Training, rules: Rules) -> "Search":
+        rows, width = training.X_binned.shape
         tile = Histogram.for_channels(rules.channels, np.int32)
         return cls(
-            Columns.for_width(width),
+            Columns.for_width(width, Reader.of(training.rare, rows)),
             Words.for_rules(rules),
             Exact.for_channels(rules.channels),
             aligned_zeros((STRIP_ROWS, LANES), np.uint16),
@@ -174,10 +176,8 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
     names, cuts, rows_left = priorities, splat(np.int32, 0), splat(np.int32, 0)
     for first in range(0, count, LANES):
         group = group_at(search.columns, first, count, adjacent)
-        best, own = (
-            _best_cuts(training, rules, node, scales, group, search),
-            mix(lane(keys, 4), group.names),
-        )
+        best = _best_cuts(training, rules, node, scales, group, search)
+        own = mix(lane(keys, 4), group.names)
         better = (best.scores > scores) | ((best.scores == scores) & (own > priorities))
         better &= lane_numbers() < group.size
         scores, priorities = select(better, best.scores, scores), select(better, own, priorities)

@@ -14,7 +14,7 @@ from gpuforest.backends.cuda.launch import Kernels, ceil_div
 from gpuforest.backends.cuda.selfcheck import check_results
 from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.interface import UnusableDevice
-from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Trees
+from gpuforest.backends.layout import Array, Leaves, RareCells, Rules, Sampling, Seeds, Trees
 
 _BINNING, _LOOKUP = Kernels("binning"), Kernels("lookup")
 # Trees, and trees times rows, that fill any card and keep the counts of nodes and tiles in an int.
@@ -110,6 +110,9 @@ class CudaBackend:
         }
         _BINNING.spread("map_to_bins", X_binned.size, values=values, **arguments)
         return X_binned
+
+    def rare_cells(self, X_binned: Array, rules: Rules) -> RareCells:
+        return RareCells.none(cupy)
 
     def growth_batch(self, X_binned: Array) -> int:
         return min(_BATCH_TREES, max(1, _BATCH_ROWS // len(X_binned)))
