@@ -10,6 +10,7 @@ nav:
   - migrating.md
   - gpu.md
   - saving.md
+  - exports.md
   - dask.md
   - benchmarks.md
   - api.md

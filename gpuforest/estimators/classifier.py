@@ -107,7 +107,7 @@ class RandomForestClassifier(AccuracyMixin, BaseRandomForest):
         self.n_classes_, self.n_outputs_ = counts if several else counts[0], len(counts)
         if sum(counts) > MAX_CHANNELS:
             raise ValueError(f"y has {sum(counts)} classes; the limit is {MAX_CHANNELS}.")
-        if self.oob_score and several and (max(counts) > 2 or len(np.unique(y)) > 2):
+        if self.oob_score and several and not set(counts) == {len(np.unique(y))} == {2}:
             raise ValueError(
                 "The type of target cannot be used to compute OOB estimates: with several outputs, "
                 "oob_score needs the same two classes in all."
@@ -126,11 +126,9 @@ class RandomForestClassifier(AccuracyMixin, BaseRandomForest):
             shares = self._score_out_of_bag(
                 runtime, data, forest, given, y, self._likeliest, accuracy_score
             )
-            parts = [
-                np.pad(part, [(0, 0), (0, max(counts) - part.shape[1])])
-                for part in self._by_output(shares)
-            ]
-            self.oob_decision_function_ = np.stack(parts, axis=2) if several else shares
+            self.oob_decision_function_ = (
+                np.stack(self._by_output(shares), 2) if several else shares
+            )
         return FittedModel(data.bin_mapper, [forest], [sum(counts)])
 
     def _with_class_weight(
@@ -138,10 +136,9 @@ class RandomForestClassifier(AccuracyMixin, BaseRandomForest):
     ) -> Array | None:
         if self.class_weight is None:
             return weights
-        given: Any = (
-            [self.class_weight] if isinstance(self.class_weight, dict) else self.class_weight
-        )
-        given = [given] * self.n_outputs_ if isinstance(given, str) else given
+        given: Any = self.class_weight
+        if not isinstance(given, list):
+            given = [given] * (self.n_outputs_ if isinstance(given, str) else 1)
         if len(given) != self.n_outputs_:
             raise ValueError(
                 f"class_weight must have a dict for each of y's {self.n_outputs_} outputs."

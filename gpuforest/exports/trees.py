@@ -93,11 +93,8 @@ def spell_out(
     if criterion is None:
         return trees
 
-    leaves = (
-        None
-        if fitted.leaf_sizes is not None
-        else map_arrays(whole_leaves(runtime, fitted.forest), to_host)
-    )
+    has_rows = fitted.leaf_sizes is None
+    leaves = map_arrays(whole_leaves(runtime, fitted.forest), to_host) if has_rows else None
     rows = nodes.sums(sizes if leaves is None else _distinct_rows(leaves))
     if classes:
         shares = totals[:, :-1] / totals[:, -1:]

@@ -66,14 +66,12 @@ def train_random_forest(
         weight = settings.min_weight_fraction_leaf * _tree_weight(runtime, data, spec.sampling)
         spec = spec.with_rules(min_leaf_weight=float(weight))
     spec = replace(spec, leaf_means=True, pruning=settings.pruning)
+    first = None if earlier is None else runtime.backend.to_host(earlier.seeds.keys)
+    keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees, first)
     if earlier is None:
-        forest, gains = grow_forest(
-            runtime, spec, tree_keys(settings.seed, Stream.FOREST, settings.n_trees)
-        )
+        forest, gains = grow_forest(runtime, spec, keys)
     elif earlier.n_trees < settings.n_trees:
-        first = runtime.backend.to_host(earlier.seeds.keys)
-        keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees, first)
-        more, gains = grow_forest(runtime, spec, keys[len(first) :])
+        more, gains = grow_forest(runtime, spec, keys[earlier.n_trees :])
         forest = earlier.followed_by(runtime, more)
     else:
         forest, gains = earlier, np.zeros((1, data.X_binned.shape[1]))
