@@ -55,6 +55,7 @@ DESIGN = {
     "reviews": Source("modeldata/training_data", "score", words="review"),
     "tweets": Source("dslabs/trump_tweets", "source", words="text"),
 }
+# These were kept out of the design, but for the rule on levels' names, which came from "delays".
 HELD_OUT = {
     "attrition": Source("modeldata/attrition", "Attrition"),
     "jobs": Source("modeldata/hpc_data", "class"),

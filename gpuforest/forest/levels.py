@@ -39,6 +39,10 @@ _SAMPLE, _TAIL = 256, 2
 _CAUTION = 2
 # As a share of the labels' variance. Above 0, so that the draws always break ties.
 _LEAST_VARIANCE = 1e-12
+# With fewer rows than this for each level, the levels stay in the order of their names if
+# neighbours in that order are alike by so many standard errors. Pooling neighbours then beats each
+# level's mean.
+_FEW_ROWS, _NAME_ERRORS = 8, 3
 
 
 class _Rows(NamedTuple):
@@ -143,17 +147,15 @@ class Categories:
                 masses = sums(rows.weights)
                 evidence = evidence * masses**2 / xp.maximum(sums(rows.weights**2) * counts, 1)
             own = slice(starts[place] + 1, starts[place + 1])
+            means = [sums(labels) / xp.maximum(masses, 1) for labels, _ in rows.labels]
             (raw, raw_signal), (detrended, signal) = (
-                _draw_effects(
-                    runtime,
-                    sums(labels) / xp.maximum(masses, 1),
-                    variances,
-                    evidence,
-                    normals[:, own],
-                )
-                for labels, variances in rows.labels
+                _draw_effects(runtime, own_means, variances, evidence, normals[:, own])
+                for own_means, (_, variances) in zip(means, rows.labels, strict=True)
             )
             effects = xp.where(signal >= raw_signal, detrended, raw)
+            if _FEW_ROWS * size > sampling.max_rows:
+                by_name = _names_matter(runtime, means[-1] * xp.sqrt(evidence))
+                effects = xp.where(by_name, 0.0, effects)
             ranks[:, own] = xp.argsort(xp.argsort(effects, axis=1, kind="stable"), axis=1) + 1
             ranks[:, starts[place]] = MISSING
         return seeds
@@ -219,6 +221,12 @@ def _in_steps(runtime: Runtime, y: Array, trees: Array, begins: Array, ends: Arr
     lows, highs = xp.maximum(lows, low - reach), xp.minimum(highs, high + reach)
     scales = _STEPS / xp.maximum(highs - lows, LEAST_REACH)
     return xp.rint((xp.clip(y, lows[trees], highs[trees]) - lows[trees]) * scales[trees])
+
+
+def _names_matter(runtime: Runtime, scores: Array) -> Array:
+    """(trees, 1): whether levels that are neighbours by name have like means, as postcodes do."""
+    products, sum_rows = scores[:, 1:] * scores[:, :-1], runtime.backend.sum_rows
+    return (sum_rows(products) > _NAME_ERRORS * runtime.xp.sqrt(sum_rows(products**2)))[:, None]
 
 
 def _draw_effects(

@@ -1,6 +1,7 @@
 """Categories are split on without encoding, and their order leaks nothing."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import r2_score
@@ -156,3 +157,15 @@ def test_rare_levels_that_decide_the_class():
     model = make("classifier", 50, categorical_features=[0]).fit(levels, classes[levels[:, 0]])
     seen = np.unique(levels)
     assert model.score(seen[:, None], classes[seen]) > 0.99
+
+
+def test_rare_levels_borrow_from_their_neighbours_by_name(device):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(600, size=2000)
+    truth = np.sin(codes / 60)
+    y, errors = rng.normal(truth), []
+    for column in (pd.Categorical([f"P{code:03}" for code in codes]), codes):
+        X = pd.DataFrame({"postcode": column})
+        model = make("regressor", 8, min_samples_leaf=20, device=device).fit(X, y)
+        errors.append(rmse(model.predict(X), truth))
+    assert errors[0] < 1.1 * errors[1]
