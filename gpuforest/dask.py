@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -34,7 +34,6 @@ from gpuforest.forest.model import leaves_bytes
 
 __all__ = ["fit", "predict"]
 
-Model = TypeVar("Model", bound=BaseForest)
 
 # Several tasks a thread even out the load, and bound the work that dies with a worker.
 _TASKS_PER_THREAD = 4
@@ -44,7 +43,9 @@ _TASK_ROWS = 2**25
 _TABLE_SHARE, _SCRATCH_SHARE = 0.5, 0.25
 
 
-def fit(model: Model, X: Any, y: Any, client: Client | None = None, **fit_params: Any) -> Model:
+def fit[Model: BaseForest](
+    model: Model, X: Any, y: Any, client: Client | None = None, **fit_params: Any
+) -> Model:
     """Fit `model`, with its trees grown by the workers. The result is that of ``model.fit``.
 
     The table is gathered and binned in this process, which also scores the tuning.

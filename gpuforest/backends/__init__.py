@@ -8,11 +8,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 from gpuforest.backends.interface import Backend, UnusableDevice
-
-Result = TypeVar("Result")
 
 _INSTALL = "Install gpuforest with the extra that matches your driver: cuda12 or cuda13."
 
@@ -37,7 +34,7 @@ def get_backend(device: str) -> Backend:
         raise UnusableDevice(f"device={device!r} cannot be used: {cause}") from error
 
 
-def run_on(device: str, work: Callable[[Backend], Result]) -> Result:
+def run_on[Result](device: str, work: Callable[[Backend], Result]) -> Result:
     """Do `work` on a device. If "auto" took a card that then fails, do it again on the CPU."""
     backend = get_backend(device)
     try:

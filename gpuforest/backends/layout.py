@@ -6,9 +6,9 @@ and q linear features.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+type Array = Any  # numpy.ndarray or cupy.ndarray
 
 # A value's bin is its rank among its column's distinct values, from 1 to MAX_BIN.
 MISSING = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import numpy as np
@@ -14,9 +14,6 @@ from tqdm.auto import tqdm
 
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # Work on less scratch than this is over before a thread would have started.
 _SMALL_BYTES = 2**18
@@ -84,7 +81,7 @@ class Runtime:
         threads = int(min(self.threads, max(1, budget // item_bytes)))
         return threads, max(1, int(budget // (item_bytes * threads)))
 
-    def map_rows(
+    def map_rows[Result](
         self, work: Callable[[slice], Result], count: int, row_bytes: float, label: str
     ) -> Iterator[Result]:
         """Apply `work` to batches of `count` rows that need `row_bytes` of scratch each."""
@@ -96,7 +93,7 @@ class Runtime:
             return iter([work(slice(0, count))])
         return self.map(work, even_spans(count, size, threads), label, threads)
 
-    def map(
+    def map[Task, Result](
         self,
         work: Callable[[Task], Result],
         tasks: Sequence[Task],
@@ -121,7 +118,9 @@ class Runtime:
                 stop[0] = 1
             pool.shutdown(cancel_futures=True)
 
-    def progress(self, results: Iterable[Result], total: int, label: str) -> Iterable[Result]:
+    def progress[Result](
+        self, results: Iterable[Result], total: int, label: str
+    ) -> Iterable[Result]:
         automatic = self.verbose == "auto"
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         if not (watched if automatic else self.verbose):
@@ -142,7 +141,7 @@ class Runtime:
             start += len(batch)
         return joined
 
-    def finished(self, result: Result) -> Result:
+    def finished[Result](self, result: Result) -> Result:
         """Pass on what is about to be kept in a model, once other threads' streams may read it."""
         self.backend.synchronize()
         return result

@@ -1,14 +1,14 @@
 """A category's levels: finding them in `fit`, and matching later values to them."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gpuforest.backends.layout import MAX_BIN
 from gpuforest.data.columns import NUMBER_TYPES, ORDERED, Column
 
-Level: TypeAlias = str | float
+type Level = str | float
 
 _LETTER = re.compile(r"[^\W\d_]")
 # Beside letters, digits pass for a number or a date only if they come in groups ("3 Jan 2020") or

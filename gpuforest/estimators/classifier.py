@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import accuracy_score
@@ -21,7 +21,7 @@ from gpuforest.estimators.scores import AccuracyMixin
 from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedModel
 
-ClassWeight: TypeAlias = dict[Any, float] | list[dict[Any, float]] | str | None
+type ClassWeight = dict[Any, float] | list[dict[Any, float]] | str | None
 
 
 class RandomForestClassifier(AccuracyMixin, BaseRandomForest):

@@ -8,7 +8,7 @@ members in the same order, so its results do not depend on the memory.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from gpuforest.backends.layout import (
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
 from gpuforest.forest.model import Batch, Forest, Queries, join_leaves
 
-Work: TypeAlias = Callable[[Batch, Neighbourhoods], Any]
+type Work = Callable[[Batch, Neighbourhoods], Any]
 
 # Scratch for each member of a query's leaves while its row of A is assembled and used.
 VISIT_BYTES = 48
