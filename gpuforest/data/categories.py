@@ -29,7 +29,7 @@ def _level(value: Any) -> Level:
     return float(value) if isinstance(value, NUMBER_TYPES) else str(value)
 
 
-def _counts(column: Column, kept: np.ndarray | None) -> dict[Any, int]:
+def count_values(column: Column, kept: np.ndarray | None) -> dict[Any, int]:
     """How many of the `kept` rows have each value that any has."""
     places, distinct = column.coded()
     counts = np.bincount((places if kept is None else places[kept]).astype(np.intp) + 1)[1:]
@@ -43,9 +43,8 @@ def _looks_numeric(text: str) -> bool:
     return any(map(str.isdigit, text))
 
 
-def refuse_numbers_as_text(column: Column, kept: np.ndarray | None, label: str) -> None:
+def refuse_numbers_as_text(counts: dict[Any, int], label: str) -> None:
     """Raise if most of the column's values are digits and separators, and those seldom repeat."""
-    counts = _counts(column, kept)
     values = list(counts)[:: 1 + len(counts) // _JUDGED_VALUES]
     numeric = list(filter(_looks_numeric, values))
     mostly_digits = len(numeric) >= max(_FEWEST_VALUES, len(values) / 2)
@@ -60,25 +59,22 @@ def refuse_numbers_as_text(column: Column, kept: np.ndarray | None, label: str) 
     )
 
 
-def find_levels(column: Column, kept: np.ndarray | None, label: str) -> list[Level]:
-    """Those in the `kept` rows, sorted; or all of an ordered category's, in its order."""
+def find_levels(column: Column, counts: dict[Any, int], label: str) -> list[Level]:
+    """Those that were counted, sorted; or all of an ordered category's, in its order."""
     if column.kind == ORDERED:
         levels = list(map(_level, column.order))
     else:
-        distinct = set(map(_level, _counts(column, kept)))
+        distinct = set(map(_level, counts))
         levels = sorted(distinct, key=lambda level: (isinstance(level, str), level))
     if len(levels) > MAX_BIN:
         raise ValueError(f"Column {label} has {len(levels):,} levels; the limit is {MAX_BIN:,}.")
     return levels
 
 
-def without_identifiers(
-    column: Column, kept: np.ndarray | None, levels: list[Level]
-) -> list[Level]:
+def without_identifiers(column: Column, counts: dict[Any, int], levels: list[Level]) -> list[Level]:
     """In a column that all but names each row, only the levels that repeat. The others would be
     noise for trees to split on.
     """
-    counts = _counts(column, kept)
     lone = {_level(value) for value, count in counts.items() if count == 1}
     if column.kind == ORDERED or len(lone) < max(_LONE_ROWS, _LONE_SHARE * sum(counts.values())):
         return levels
@@ -91,7 +87,7 @@ def level_numbers(column: Column, levels: dict[Level, int], label: str, strict: 
     found = [levels.get(_level(value), np.nan) for value in distinct]
     numbers = np.array([*found, np.nan], np.float32)
     if np.isnan(numbers[:-1]).any():
-        seen = list(map(_level, _counts(column, None)))
+        seen = list(map(_level, count_values(column, None)))
         texts = [{isinstance(level, str) for level in side} for side in (levels, seen)]
         if all(texts) and not texts[0] & texts[1]:
             raise ValueError(

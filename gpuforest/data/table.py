@@ -17,6 +17,7 @@ from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_COLUMNS, MAX_ROWS, Array
 from gpuforest.data.categories import (
     Level,
+    count_values,
     find_levels,
     level_numbers,
     refuse_numbers_as_text,
@@ -192,12 +193,12 @@ def read_training(
 
     def learn(place: int, column: Column) -> Column:
         label = schema.label(place)
-        if by_dtype and column.kind == TEXT:
-            refuse_numbers_as_text(column, kept, label)
         if place in declared or (by_dtype and column.distinct is not None):
-            schema.levels[place] = without_identifiers(
-                column, kept, find_levels(column, kept, label)
-            )
+            counts = count_values(column, kept)
+            if by_dtype and column.kind == TEXT:
+                refuse_numbers_as_text(counts, label)
+            levels = find_levels(column, counts, label)
+            schema.levels[place] = without_identifiers(column, counts, levels)
         else:
             column = _not_categorical(column, label)
         kinds[place] = column.kind

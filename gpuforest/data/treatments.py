@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.backends.interface import Backend
-from gpuforest.data.categories import Level, find_levels, level_numbers
+from gpuforest.data.categories import Level, count_values, find_levels, level_numbers
 from gpuforest.data.columns import ORDERED, TEXT, read_labelled
 from gpuforest.data.table import on_host
 from gpuforest.data.vectors import read_numbers
@@ -27,11 +27,12 @@ class Treatment(NamedTuple):
     ) -> "Treatment":
         column, arms = read_labelled(given := on_host(given), name), None
         if column is not None:
-            arms = find_levels(column._replace(kind=TEXT), kept, name)
+            counts = count_values(column, kept)
+            arms = find_levels(column._replace(kind=TEXT), counts, name)
             if column.order:
                 arms = [
                     arm
-                    for arm in find_levels(column._replace(kind=ORDERED), kept, name)
+                    for arm in find_levels(column._replace(kind=ORDERED), counts, name)
                     if arm in arms
                 ]
             else:

@@ -49,6 +49,13 @@ class TreesMixin(BaseForest):
         return scikit_learn.unfitted_tree(self.get_params(deep=False), is_classifier(self))
 
     @property
+    def is_categorical_(self) -> np.ndarray | None:
+        """Which columns were read as categories, or None if none was."""
+        check_is_fitted(self)
+        mask = np.array([levels is not None for levels in self._model.bin_mapper.schema.levels])
+        return mask if mask.any() else None
+
+    @property
     def estimators_(self) -> list[Any]:
         """Copies of the trees as scikit-learn's own, made on first use.
 

@@ -50,8 +50,8 @@ def test_cells_stored_twice_are_summed_and_left_alone():
 
 def test_a_sparse_matrix_is_never_held_as_dense_floats():
     X = scipy.sparse.random_array((8000, 1500), density=0.002, format="csr", rng=0)
-    model = make("regressor", 1, max_depth=2, max_memory=2e7).fit(X[:50], np.arange(50))
-    model.predict(X[:50])  # so that nothing is compiled while memory is traced
+    model = make("regressor", 1, max_depth=2, max_memory=2e7)
+    model.fit(X, np.arange(8000)).predict(X)  # so that nothing is compiled while memory is traced
     tracemalloc.start()
     model.fit(X, np.arange(8000)).predict(X)
     _, peak = tracemalloc.get_traced_memory()
