@@ -10,6 +10,7 @@ from gpuforest.backends.cuda.launch import (
     BLOCK_THREADS,
     WARP,
     Kernels,
+    Packed,
     ceil_div,
     counts_before,
     resident_blocks,
@@ -74,7 +75,7 @@ class _Grower:
             "shift": _slot_shift(rules),
         }
         self.root_masses = cupy.empty(self.trees)
-        self.growth = {
+        growth = {
             "training": training,
             "rules": rules,
             "seeds": seeds,
@@ -84,13 +85,15 @@ class _Grower:
             "labels_by_row": cupy.empty((self.trees, n_rows, self.build.labels_by_row)),
             "n_rows": n_rows,
         }
+        self.growth = self.kernels.pack("Growth", growth)
 
     def grow(self, stop: np.ndarray) -> None:
         queues = self._queues(self.trees)
         arguments = {"growth": self.growth, "queues": queues, "root_masses": self.root_masses}
         self.kernels.launch("plant_roots", self.trees, TILE.threads, **arguments)
-        while not stop[0] and any(counts := queues["counts"].tolist()):
-            *lists, large = (queues["nodes"][tier, :count] for tier, count in enumerate(counts))
+        while not stop[0] and any(counts := queues.members["counts"].tolist()):
+            waiting = queues.members["nodes"]
+            *lists, large = (waiting[tier, :count] for tier, count in enumerate(counts))
             queues = self._queues(2 * sum(counts[1:]))
             for tier, nodes in zip(TIERS, lists, strict=True):
                 kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
@@ -101,17 +104,18 @@ class _Grower:
             for first in range(0, len(large), wave):
                 self._split_large_nodes(large[first : first + wave], queues)
 
-    def _queues(self, capacity: int) -> dict[str, Any]:
-        return {
+    def _queues(self, capacity: int) -> Packed:
+        queues = {
             "nodes": self.kernels.empty("Node", len(TIERS) + 1, capacity),
             "counts": cupy.zeros(len(TIERS) + 1, np.int32),
             "tier_rows": self.tier_rows,
             "capacity": capacity,
         }
+        return self.kernels.pack("Queues", queues)
 
-    def _work(self, tier: Tier, blocks: int = 0) -> dict[str, Any]:
+    def _work(self, tier: Tier, blocks: int = 0) -> Packed:
         spilled = self.build.spilled_bytes(tier)
-        return {
+        work = {
             "spilled": cupy.empty((blocks, spilled), np.uint8) if blocks and spilled else None,
             "spilled_width": spilled,
             "staged_rows": tier.rows,
@@ -119,9 +123,12 @@ class _Grower:
             "scratch_bytes": self.build.scratch_bytes(tier),
             "stats_bytes": self.build.stats_bytes,
         }
+        return self.kernels.pack("Workspace", work)
 
     def _launch_tier(self, kernel: str, tier: Tier, blocks: int, **arguments: Any) -> None:
         """Launch a kernel whose blocks each need a workspace, with no more than have room."""
+        if not blocks:
+            return
         if spilled := self.build.spilled_bytes(tier):
             room = self.trees * max(1, _SPILLED_BYTES // spilled)
             blocks = min(blocks, room, resident_blocks(tier.threads))
@@ -129,10 +136,10 @@ class _Grower:
         shared_bytes = self.build.shared_bytes(tier)
         self.kernels.launch(kernel, blocks, tier.threads, shared_bytes, **arguments)
 
-    def _split_large_nodes(self, nodes: Array, queues: dict[str, Any]) -> None:
+    def _split_large_nodes(self, nodes: Array, queues: Packed) -> None:
         count, build, launch = len(nodes), self.build, self.kernels.launch
         tiles = self.rows // TILE_ROWS + count
-        large = {
+        members = {
             "nodes": nodes,
             "stats": cupy.empty((count, build.stats_bytes), np.uint8),
             "histograms": cupy.zeros((count, build.histogram_cells), np.uint64),
@@ -144,6 +151,7 @@ class _Grower:
             "tile_count": cupy.zeros(1, np.int32),
             "count": count,
         }
+        large = self.kernels.pack("LargeNodes", members)
         arguments = {"growth": self.growth, "work": self._work(TILE), "large": large}
         blocks = min(tiles, resident_blocks(TILE.threads))
 

@@ -1,12 +1,12 @@
 """The one way to launch a kernel. Arguments go by name and are checked against its source.
 
-A struct is given as a dict or a named tuple. An array that is empty or None becomes a null pointer,
-and `x_width`, unless given, is the last dimension of the array `x`.
+A struct is given as a dict, a named tuple or `Packed`. An array that is empty or None becomes a
+null pointer, and `x_width`, unless given, is the last dimension of the array `x`.
 """
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -86,6 +86,13 @@ def _dtype(module: str, field: Field) -> np.dtype:
     return np.dtype([(member.name, _dtype(module, member)) for member in members], align=True)
 
 
+class Packed(NamedTuple):
+    """A struct for several launches. Packing takes longer than a launch does."""
+
+    value: np.ndarray
+    members: Any  # which keeps the arrays alive
+
+
 class Kernels:
     """The kernels of kernels/<name>.cu. They are compiled on first use, with the given macros.
 
@@ -109,6 +116,11 @@ class Kernels:
         """Room for structs, whose bytes are the last axis."""
         return cupy.empty((*shape, self.sizeof(struct)), np.uint8)
 
+    def pack(self, struct: str, members: Any) -> Packed:
+        field, device = Field(struct, struct, False), cupy.cuda.runtime.getDevice()
+        value = self._value(field, {struct: members}, device)
+        return Packed(np.array([value], _dtype(self.name, field)), members)
+
     def launch(
         self,
         kernel: str,
@@ -121,8 +133,11 @@ class Kernels:
         grid = blocks if isinstance(blocks, tuple) else (blocks,)
         if 0 in grid:
             return
-        device, packed = cupy.cuda.runtime.getDevice(), []
+        device, packed = cupy.cuda.runtime.getDevice(), list[Any]()
         for field in sources.parameters(self.name, kernel):
+            if isinstance(given := arguments.get(field.name), Packed):
+                packed.append(given.value)
+                continue
             value = self._value(field, arguments, device)
             if field.is_pointer:
                 packed.append(arguments[field.name] if value else None)
