@@ -270,3 +270,9 @@ class Backend(Protocol):
         shaped like `sides`. Matrices are symmetric up to rounding, and not scaled. Inputs are left
         as they are. Raises `numpy.linalg.LinAlgError` if any system is not positive definite.
         """
+
+    def sparse_gram(self, columns: Array, values: Array, size: int) -> Array:
+        """(size, size) int64: the lower triangle of ``D' D``, for a sparse D of integers.
+
+        Row i of D has ``values[i]`` in the ascending ``columns[i]``, both (m, k) int32.
+        """

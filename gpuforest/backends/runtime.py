@@ -53,10 +53,13 @@ class Runtime:
     def xp(self) -> Any:
         return self.backend.xp
 
-    @cached_property
+    @property
     def threads(self) -> int:
-        if not self.backend.threaded:
-            return 1
+        """For the back end's own work."""
+        return self.host_threads if self.backend.threaded else 1
+
+    @cached_property
+    def host_threads(self) -> int:
         if self.n_jobs is None:  # joblib gives each of its worker processes a share in this way
             return min(_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _cores())))
         return self.n_jobs if self.n_jobs > 0 else max(1, _cores() + 1 + self.n_jobs)
@@ -107,7 +110,7 @@ class Runtime:
             with self.backend.activate():
                 return work(task)
 
-        if not self.backend.threaded:
+        if threads == 1 and not self.backend.threaded:
             yield from self.progress(map(work, tasks), len(tasks), label)
             return
         pool = ThreadPoolExecutor(threads, "gpuforest")

@@ -32,8 +32,12 @@ class Normal:
     def of(cls, moments: np.ndarray) -> "Normal":
         """From the sums of products of (coefficients' columns, y, 1)."""
         sums, rows = moments[-1, :-1], moments[-1, -1]
-        centred = moments[:-1, :-1] - np.outer(sums, sums / rows)
-        return cls(centred[:-1, :-1], centred[-1, :-1], centred[-1, -1], rows)
+        gram, with_y = (
+            np.outer(sums[:-1], sums[:-1] / -rows),
+            moments[-2, :-1] - sums * (sums[-1] / rows),
+        )
+        gram += moments[:-2, :-2]
+        return cls(gram, with_y[:-1], with_y[-1], rows)
 
     def factor(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For these prior variances over the noise's: the coefficients, which of them are not 0,
@@ -41,7 +45,9 @@ class Normal:
         """
         live = np.flatnonzero(ratios * self.gram.diagonal() > NEGLIGIBLE)
         spreads, coefficients = np.sqrt(ratios[live]), np.zeros(len(ratios))
-        precision = self.gram[np.ix_(live, live)] * spreads * spreads[:, None]
+        precision = self.gram.take(live, axis=0).take(live, axis=1)
+        precision *= spreads
+        precision *= spreads[:, None]
         np.fill_diagonal(precision, 1 + precision.diagonal() * (1 + _JITTER))
         lower = scipy.linalg.cholesky(precision.T, True, overwrite_a=True, check_finite=False)
         solved = scipy.linalg.cho_solve((lower, True), spreads * self.with_y[live], False, False)
@@ -59,7 +65,8 @@ class Normal:
             if len(live) == 0:
                 break
             # How far the data, rather than its prior, determine each coefficient.
-            determined = 1 - (scipy.linalg.lapack.dtrtri(lower, lower=1)[0] ** 2).sum(axis=0)
+            inverse, _ = scipy.linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)
+            determined = 1 - np.einsum("ij,ij->j", inverse, inverse)
             shares = sizes[:, None] * components[:, live] / priors[live]
             expected = shares @ determined
             found = shares @ (coefficients[live] ** 2 / priors[live])

@@ -1,8 +1,6 @@
 """Fitting the additive model to a sample of rows: once to all of it, and once without each fold."""
 
 import threading
-from collections.abc import Callable
-from functools import cache, reduce
 
 import numpy as np
 import scipy.linalg
@@ -16,6 +14,7 @@ from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.additive import Additive, Terms
 from gpuforest.local.model import LocalModel
 from gpuforest.training.bases import ALL_LEVELS, Basis, broken_line, knot_count, level_effects
+from gpuforest.training.design import Design
 from gpuforest.training.evidence import NEGLIGIBLE, Normal
 from gpuforest.training.settings import Settings, splittable
 
@@ -57,21 +56,14 @@ def fit_additive(
     folds = 1 + data.folds(runtime, _FOLDS, seed)
     offsets, sample_folds = to_host(terms.offsets), folds[to_host(rows)]
 
-    def design(fold: int) -> scipy.sparse.csr_array:
-        """A fold's shares in the slots, then y and 1. Each row is times the root of its weight."""
-        own = np.flatnonzero(sample_folds == fold)
-        if len(own) == 0:
-            return scipy.sparse.csr_array((0, offsets[-1] + 2))
-        places = _locate(runtime, data, model, terms, rows[backend.asarray(own)])
-        slots, fractions = map(to_host, places)
-        shares = _shares(slots, fractions, offsets[-1])
-        whole = scipy.sparse.hstack([shares, np.c_[y[own] / scale, np.ones(len(own))]], "csr")
-        return scipy.sparse.diags_array(np.sqrt(weights[own])) @ whole
+    def locate(span: slice) -> tuple[Array, Array]:
+        return _locate(runtime, data, model, terms, rows[span])
 
+    design = Design.of(runtime, bases, len(columns) - len(categories), locate, y / scale, weights)
     cross_fitted = data.n_clusters <= max(_CROSS_FITTED_CLUSTERS, len(columns) ** 2)
     # One thread for BLAS, so that rounding does not depend on how many it has.
     with _BLAS_THREADS, threadpool_limits(1, "blas"):
-        heights, masses = _solve(runtime, design, bases, cross_fitted)
+        heights, masses = _solve(runtime, design, sample_folds, bases, cross_fitted)
 
     # Terms are centred, and leave the intercept to the forest. A gap that no row had counts as 0.
     starts = offsets[:-1]
@@ -126,51 +118,31 @@ def _choose_terms(
     return Terms(*map(backend.asarray, (offsets, knots, np.array(categories, np.int64)))), bases
 
 
-def _shares(slots: np.ndarray, fractions: np.ndarray, width: int) -> scipy.sparse.csr_array:
-    """(rows, slots): each row's shares in the slots on either side of it."""
-    shares = np.stack([1 - fractions, fractions], axis=2).ravel()
-    places = np.stack([slots, np.minimum(slots + 1, width - 1)], axis=2).ravel()
-    starts = np.arange(len(slots) + 1) * 2 * slots.shape[1]
-    matrix = scipy.sparse.csr_array((shares, places, starts), shape=(len(slots), width))
-    matrix.eliminate_zeros()
-    return matrix
-
-
 def _solve(
-    runtime: Runtime,
-    design: Callable[[int], scipy.sparse.csr_array],
-    bases: list[Basis],
-    cross_fitted: bool,
+    runtime: Runtime, design: Design, folds: np.ndarray, bases: list[Basis], cross_fitted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Additive.heights` without the spare slot, and each slot's share of the rows."""
     onto = scipy.sparse.block_diag([*(basis.heights for basis in bases), np.eye(2)], "csr")
     components = scipy.linalg.block_diag(*(basis.components for basis in bases))
-    used = np.flatnonzero(
-        np.diff(onto.indptr)
-    )  # rare levels, which may be many, have no coefficient
-    transform, folds, masses = onto[used].T.tocsr(), range(1, 1 + _FOLDS), {}
-
-    def summed(fold: int) -> np.ndarray:
-        rows = design(fold)
-        masses[fold] = rows[:, [-1]].toarray()[:, 0] @ rows
-        rows = rows[:, used]
-        return transform @ (transform @ (rows.T @ rows).toarray()).T
-
-    matrix_bytes = 8 * len(used) ** 2
-    moments_of = cache(summed) if _FOLDS * matrix_bytes <= runtime.cache_memory else summed
-    room = (runtime.memory - runtime.cache_memory) // (_MATRICES * matrix_bytes)
-    threads = max(1, min(runtime.threads, room))
-    total = reduce(np.add, runtime.map(moments_of, folds, "Smoothing", threads))
-    whole = Normal.of(total)
+    transform, total = onto[design.slots].T.tocsr(), design.gram(runtime)
+    whole = Normal.of(design.moments(total, transform))
     shared = whole.best_ratios(components)
+    coefficients, live, _ = whole.factor(shared)
+    # Under the same priors, what is negligible on all rows is so on fewer.
+    wanted = np.arange(len(shared)) if cross_fitted else live
+    transform = transform[np.append(wanted, [-2, -1])]
 
     def without(fold: int) -> np.ndarray:
-        rest = total - moments_of(fold)
-        if rest[-1, -1] < NEGLIGIBLE * total[-1, -1]:  # the weight lies in this one fold
-            return np.zeros(len(shared))
-        normal = Normal.of(rest)
-        return normal.factor(normal.best_ratios(components) if cross_fitted else shared)[0]
+        fit, rest = np.zeros(len(shared)), total - design.gram(runtime, folds == fold)
+        if rest[-1, -1] >= NEGLIGIBLE * total[-1, -1]:  # or the weight lies in this one fold
+            normal = Normal.of(design.moments(rest, transform))
+            ratios = normal.best_ratios(components) if cross_fitted else shared[wanted]
+            fit[wanted] = normal.factor(ratios)[0]
+        return fit
 
-    fits = [whole.factor(shared)[0], *runtime.map(without, folds, "Smoothing", threads)]
-    heights = np.ascontiguousarray((onto[:-2, :-2] @ np.transpose(fits)).T)
-    return heights, np.sum([masses[fold] for fold in folds], axis=0)[:-2] / total[-1, -1]
+    room = (runtime.memory - runtime.cache_memory) // (_MATRICES * total.nbytes)
+    threads = max(1, min(runtime.host_threads, room))
+    fits = [coefficients, *runtime.map(without, range(1, 1 + _FOLDS), "Smoothing", threads)]
+    masses = np.zeros(onto.shape[0])
+    masses[design.slots] = total[-1] / total[-1, -1]
+    return np.ascontiguousarray((onto[:-2, :-2] @ np.transpose(fits)).T), masses[:-2]

@@ -18,6 +18,7 @@ from gpuforest.backends.cpu import (
     memory,
     neighbours,
     rare,
+    sparse_gram,
 )
 from gpuforest.backends.cpu.columns import surveyed_width
 from gpuforest.backends.cpu.gram import Gram
@@ -233,3 +234,8 @@ class CpuBackend:
         if not cholesky.solve(matrices, ridges, sides, work, solutions):
             raise np.linalg.LinAlgError("A local ridge system is not positive definite.")
         return solutions
+
+    def sparse_gram(self, columns: Array, values: Array, size: int) -> Array:
+        gram = np.zeros((size, size), np.int64)
+        sparse_gram.add_products(columns, values, gram)
+        return gram

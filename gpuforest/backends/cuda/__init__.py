@@ -16,7 +16,7 @@ from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.interface import UnusableDevice
 from gpuforest.backends.layout import Array, Leaves, RareCells, Rules, Sampling, Seeds, Trees
 
-_BINNING, _LOOKUP = Kernels("binning"), Kernels("lookup")
+_BINNING, _LOOKUP, _GRAM = Kernels("binning"), Kernels("lookup"), Kernels("sparse_gram")
 # Trees, and trees times rows, that fill any card and keep the counts of nodes and tiles in an int.
 _BATCH_TREES, _BATCH_ROWS = 4096, 2**28
 _LEAST_CAPABILITY = 75  # Turing, the first with 64 KiB of shared memory that CUDA 13 supports
@@ -163,6 +163,13 @@ class CudaBackend:
             "sum_leaf_values", len(X_binned), lookup=lookup, values=values, sums=sums, counts=counts
         )
         return sums, counts
+
+    def sparse_gram(self, columns: Array, values: Array, size: int) -> Array:
+        gram, entries = cupy.zeros((size, size), np.uint64), values.size
+        _GRAM.spread(
+            "add_products", entries, columns=columns, values=values, entries=entries, gram=gram
+        )
+        return gram.view(np.int64)
 
     free_bytes = staticmethod(memory.free_bytes)
     asarray = staticmethod(memory.asarray)

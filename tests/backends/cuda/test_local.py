@@ -92,3 +92,14 @@ def test_one_failed_system_among_many_raises(ridge):
 @pytest.mark.parametrize("shape", [(1, 1), (5, 0), (0, 3), (37, 3, 21), (3, 2500)])
 def test_sum_rows(shape):
     assert_twins("sum_rows", np.random.default_rng(0).normal(size=shape), rtol=1e-13)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 1100])
+def test_sparse_gram_is_the_dense_one_exactly(rows):
+    rng = np.random.default_rng(0)
+    columns = (rng.integers(4, size=(rows, 5)) + 4 * np.arange(5)).astype(np.int32)
+    values, dense = rng.integers(-(2**25), 2**25, (rows, 5), np.int32), np.zeros((rows, 20), int)
+    np.put_along_axis(dense, columns, values, axis=1)
+    for device in ("cpu", "cuda"):
+        gram = on(device, "sparse_gram", columns, values, 20)
+        np.testing.assert_array_equal(gram, np.tril(dense.T @ dense))
