@@ -82,7 +82,11 @@ def train_forests(
     tail = []
     if tame is not y:
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
-        leaf = _tail_leaf(runtime, data, wild, local) if equation.treatments is None else 1
+        leaf = (
+            1
+            if equation.treatments is not None
+            else _tail_leaf(runtime, data, wild, local, settings.seed)
+        )
         if leaf == 1:
             # Where that is affordable, the trees are those of y itself. Without the tame part they
             # would cut around a wild row at random, and miss the rare cause that it may have.
@@ -96,16 +100,26 @@ def train_forests(
     return [*stages, beside, *tail]
 
 
-def _tail_leaf(runtime: Runtime, data: Dataset, wild: Array, local: FittedForest) -> int:
+def _tail_leaf(runtime: Runtime, data: Dataset, wild: Array, local: FittedForest, seed: int) -> int:
     """The leaf size for wild values. Several that nothing predicts are the noise's heavy tail.
 
-    Those are spread so thinly that none shows in any prediction, if the rows suffice for that.
+    Those are spread so thinly that none shows in any prediction, if the rows suffice for that. But
+    if most lie within a leaf's rows of the highest or lowest fit, they are a peak and stay there.
     """
-    wild, errors = data.keep(runtime, wild), local.report.tuning["error"]
-    if int((wild != 0).sum()) < _TAIL_ROWS or not (errors.size and errors.min() > 0):
+    rows = runtime.xp.flatnonzero(wild[:, 0]).astype(np.int32)
+    rows = rows[data.clusters[rows] >= 0] if data.clusters.size else rows
+    errors = local.report.tuning["error"]
+    if len(rows) < _TAIL_ROWS or not (errors.size and errors.min() > 0):
         return 1
-    leaf = float(abs(wild).max()) / (_UNSEEN * np.sqrt(errors.min()))
-    return math.ceil(leaf) if leaf <= data.n_kept / _TAIL_ROWS else 1
+    leaf = float(abs(wild[rows]).max()) / (_UNSEEN * np.sqrt(errors.min()))
+    if leaf > data.n_kept / _TAIL_ROWS:
+        return 1
+    sample = some_rows(runtime, data.clusters, len(wild), _SMALL_TABLE, [seed, Stream.TUNING_ROWS])
+    own, usual = (
+        runtime.backend.to_host(local.predict_oob(runtime, each))[:, 0] for each in (rows, sample)
+    )
+    ranks = np.searchsorted(np.sort(usual), own) / len(usual)
+    return math.ceil(leaf) if np.median(np.minimum(ranks, 1 - ranks)) * data.n_kept > leaf else 1
 
 
 def _as_effects(runtime: Runtime, equation: Equation) -> Array:

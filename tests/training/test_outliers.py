@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import varied
 from tests.common import friedman, make, rmse, smooth
 
 QUERIES, TRUTH = friedman(2000, 5, 0, seed=1)
@@ -118,3 +119,13 @@ def test_a_heavy_tail_is_spread_thinly_and_keeps_its_mean():
     y = rng.normal(X[:, 0]) + 50 * (np.arange(4000) < 10)
     errors = make("local", 60, blend=0).fit(X, y).predict(queries) - queries[:, 0]
     assert errors.mean() == pytest.approx(50 * 10 / 4000, abs=0.04) and errors.max() < 0.7
+
+
+def test_wild_values_at_a_peak_stay_there():
+    problem, _ = varied.table(1060)  # prices with little noise, whose highest come from one corner
+    models = make("local", 16, min_samples_leaf=1, additive=0, n_stages=1), make("regressor", 100)
+    ours, plain = (
+        rmse(model.fit(problem.X, problem.y).predict(problem.queries), problem.truth)
+        for model in models
+    )
+    assert ours < 1.1 * plain
