@@ -116,10 +116,13 @@ class RareCells(NamedTuple):
     starts: Array  # (p + 1,) int64; optional
     rows: Array  # uint32
     bins: Array  # uint16
+    row_starts: Array  # (n + 1,) int64: the same cells by row, in `columns`
+    columns: Array  # uint16
 
     @classmethod
     def none(cls, xp: Any) -> "RareCells":
-        return cls._make(xp.empty(0, kind) for kind in ("uint16", "int64", "uint32", "uint16"))
+        kinds = "uint16", "int64", "uint32", "uint16", "int64", "uint16"
+        return cls._make(xp.empty(0, kind) for kind in kinds)
 
 
 class Training(NamedTuple):

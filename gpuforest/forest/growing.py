@@ -106,8 +106,7 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
     if spec.split_mask is not None:  # the trees see the other columns as constant
         masked = runtime.xp.where(spec.split_mask, training.X_binned, np.uint16(1))
         training = training._replace(X_binned=masked)
-    if not spec.categories.columns:  # whose bins differ from tree to tree
-        training = training._replace(rare=backend.rare_cells(training.X_binned, rules))
+    training = training._replace(rare=backend.rare_cells(training.X_binned, rules))
     filling = training if spec.averaged is None else training._replace(targets=spec.averaged)
     ordering = spec.categories.sampling(runtime, sampling, len(training.X_binned))
 

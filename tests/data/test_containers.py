@@ -94,12 +94,18 @@ def test_periods_and_times_of_day_keep_their_order():
         assert abs(model.predict(X) - steps).max() == 1
 
 
-def test_reading_only_the_rare_cells_changes_no_tree(monkeypatch):
+@pytest.mark.parametrize("kind", ["classes", "weighted outputs", "categories"])
+def test_reading_only_the_rare_cells_changes_no_tree(kind, monkeypatch):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(3000, 600)) * (rng.random((3000, 600)) < 1 / np.arange(1, 601))
+    X = rng.normal(size=(4000, 600)) * (rng.random((4000, 600)) < 1 / np.arange(1, 601))
     X[::7, 5::100], X[:, 9] = np.nan, np.where(X[:, 9], X[:, 9], np.nan)
-    y = np.nansum(X, axis=1) > 0
-    model = make("classifier", 3).fit(X, y)
+    X[:, 3] = rng.integers(9, size=4000) * (rng.random(4000) < 0.1)
+    y, weights = np.digitize(np.nansum(X, axis=1), [-1, 1]), None
+    model = make("classifier", 3, categorical_features=[3] * (kind == "categories"))
+    if kind == "weighted outputs":
+        y, weights = np.c_[y, X[:, 3]], rng.random(4000)
+        model = make("regressor", 3, max_features="sqrt")
+    leaves = model.fit(X, y, weights).apply(X)
     assert rare.find(model._model.first.forest.X_binned).rows.size
     monkeypatch.setattr(rare, "_DENSEST", 0)
-    np.testing.assert_array_equal(make("classifier", 3).fit(X, y).apply(X), model.apply(X))
+    np.testing.assert_array_equal(model.fit(X, y, weights).apply(X), leaves)

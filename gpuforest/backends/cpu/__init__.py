@@ -107,7 +107,9 @@ class CpuBackend:
         # start. For a histogram's cell: a word in a tile, and two in the whole node.
         histograms = (rules.channels + 1) * (MAX_BUCKETS + 1) * LANES * 24
         by_row = 8 * len(training.X_binned) * growing.labels_by_row(training)
-        by_row += 4 * len(training.X_binned) * (training.rare.starts.size > 0)
+        if training.rare.starts.size:  # a `Reader`, and the words of a whole node
+            words = 1 if rules.labels == Labels.CLASSES else rules.channels
+            by_row += (24 + 8 * words) * len(training.X_binned)
         rows, leaves = sampling.max_rows, sampling.max_rows // rules.min_samples_leaf
         return 32 * rows + 24 * leaves + 4 * sampling.max_members + histograms + by_row
 

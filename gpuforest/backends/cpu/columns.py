@@ -17,6 +17,7 @@ from gpuforest.backends.cpu.lanes import (
     lane_numbers,
     load,
     load_guarded,
+    lowest_one,
     maximum,
     minimum,
     prefetch,
@@ -24,7 +25,7 @@ from gpuforest.backends.cpu.lanes import (
     splat,
     store,
 )
-from gpuforest.backends.cpu.rare import Reader, column_range, enter_node, write_rare
+from gpuforest.backends.cpu.rare import Reader, column_range, enter_node, in_use, write_column
 from gpuforest.backends.cpu.sampling import ROW_MASK, shuffle
 from gpuforest.backends.layout import MAX_BIN, MISSING, TILE_ROWS, Array
 
@@ -98,12 +99,6 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
 
 @inline
 def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: Columns) -> None:
-    if columns.rare.positions.size:
-        for index in range(LANES):
-            name = int64(lane(names, index))
-            bounds = column_range(columns.rare, X_binned, entries, name)
-            columns.floors[name], columns.lows[name], columns.highs[name] = bounds
-        return
     floor = low = splat(np.uint16, MAX_BIN)
     high = splat(np.uint16, 0)
     for entry in entries:
@@ -113,6 +108,21 @@ def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: C
         column = lane(names, index)
         columns.floors[column], columns.highs[column] = lane(floor, index), lane(high, index)
         columns.lows[column] = lane(low + 1, index)
+
+
+@inline
+def _find_rare_ranges(
+    X_binned: Array, entries: Array, names: Vector, mark: int, columns: Columns
+) -> int:
+    """Return, as bits, the lanes whose columns vary."""
+    left, varying = bits(gather(columns.rare.marks, names) >= mark), 0
+    while left:
+        index, left = lowest_one(left), left & (left - 1)
+        name = int64(lane(names, index))
+        floor, low, high = column_range(columns.rare, X_binned, entries, name)
+        columns.floors[name], columns.lows[name], columns.highs[name] = floor, low, high
+        varying |= (floor != high) << index
+    return varying
 
 
 @inline
@@ -128,23 +138,27 @@ def choose_columns(
     """How many columns to try, and whether those are simply the first so many."""
     width = X_binned.shape[1]
     surveyed = width <= surveyed_width(most)
-    enter_node(columns.rare, entries)
     varying = _find_ranges(X_binned, entries, columns) if surveyed else 0
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
     if most >= width and 4 * varying > 3 * width:
         return width, True
 
-    count = first = 0
+    count, first, mark = 0, 0, enter_node(columns.rare, entries, most)
     while first < width and (first < most or count == 0):
         names = convert(minimum(lane_numbers() + first, width - 1), np.uint32)
         if most < width:
             names = shuffle(key, names, width)
-        if not surveyed:
-            _find_some_ranges(X_binned, entries, names, columns)
-        for index in range(min(LANES, width - first)):
-            columns.tried[np.uint64(count)] = column = lane(names, index)
-            wanted = (first + index < most) | (count == 0)
-            count += wanted & (columns.floors[column] != columns.highs[column])
+        if in_use(columns.rare):
+            left = _find_rare_ranges(X_binned, entries, names, mark, columns)
+        else:
+            if not surveyed:
+                _find_some_ranges(X_binned, entries, names, columns)
+            left = bits(gather(columns.floors, names) != gather(columns.highs, names))
+        left &= bits(lane_numbers() < width - first)
+        while left:
+            index, left = lowest_one(left), left & (left - 1)
+            columns.tried[np.uint64(count)] = lane(names, index)
+            count += (first + index < most) | (count == 0)
         first += LANES
     return count, False
 
@@ -170,13 +184,10 @@ def stage_strip(
     if group.adjacent:
         return
     tried, size = columns.tried[group.first :], min(STRIP_ROWS, len(entries) - start)
-    if columns.rare.positions.size:
-        usual = gather(columns.rare.cells.usual, group.names)
-        for index in range(size):
-            store(columns.strip, index * LANES, usual)
+    if in_use(columns.rare):  # in a node of one strip; larger ones are for `rare_histograms`
         for place in range(group.size):
-            bins = columns.strip[:size, place]
-            write_rare(columns.rare, X_binned, entries, start, int64(tried[place]), bins)
+            bins = columns.strip[:, place]
+            write_column(columns.rare, X_binned, entries, int64(tried[place]), bins)
         return
     for index in range(size):
         prefetch_bins(X_binned, entries, start + index, 0, X_binned.shape[1] - 1)

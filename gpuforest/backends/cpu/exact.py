@@ -18,7 +18,7 @@ from gpuforest.backends.cpu.cuts import (
     real,
 )
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
-from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
+from gpuforest.backends.cpu.labels import TALLY_BITS, Words
 from gpuforest.backends.cpu.lanes import (
     LANES,
     Vector,
@@ -68,7 +68,7 @@ def unpack(words: Words, rows: int, terms: Terms, classes: bool, exact: Exact) -
             _keep(exact, _WEIGHT, first, inside, load(words.side, first) >> 32)
         for plane in range(terms.planes):
             own = inside & (load(words.planes, first) == plane) if classes else inside
-            word = load(words.channels, first if classes else plane * STRIP_ROWS + first)
+            word = load(words.channels, first if classes else plane * len(words.side) + first)
             _keep(exact, _LABELS + plane, first, own, word >> 32)
             if terms.balanced and plane:
                 _keep(exact, _LABELS + terms.planes + plane, first, inside, word)

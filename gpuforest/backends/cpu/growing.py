@@ -10,6 +10,7 @@ from gpuforest.backends.cpu.labels import INFLUENCES, STRIP_ROWS, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk
+from gpuforest.backends.cpu.rare import Reader, in_use, write_column
 from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
 from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
 from gpuforest.backends.cpu.search import Search, Split, find_split
@@ -58,7 +59,7 @@ class Growth(NamedTuple):
             np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
             training.X_binned.copy() if seeds.level_offsets.size else np.empty((0, 0), np.uint16),
-            Search.for_rules(training, rules),
+            Search.for_rules(training, rules, seeds),
             NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES),
             Gaps.for_block(),
@@ -77,7 +78,7 @@ class Grown(NamedTuple):
 
 @inline
 def _partition(
-    X_binned: Array, node: Node, split: Split, entries: Array, y: Array
+    X_binned: Array, rare: Reader, node: Node, split: Split, entries: Array, y: Array
 ) -> tuple[int, int, int]:
     """Copy the node's rows, left ones first and each side in order.
 
@@ -87,10 +88,15 @@ def _partition(
     rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
     left, right = 0, split.rows_left
     below, above, lowest = 0, MAX_BIN, MAX_BIN
+    if in_use(rare):
+        write_column(rare, X_binned, node.entries, split.column, rare.column)
     for position in range(rows):
-        prefetch_bins(X_binned, node.entries, position, split.column, split.column)
         entry = node.entries[position]
-        bin = int64(X_binned[entry & ROW_MASK, column])
+        if in_use(rare):
+            bin = int64(rare.column[position])
+        else:
+            prefetch_bins(X_binned, node.entries, position, split.column, split.column)
+            bin = int64(X_binned[entry & ROW_MASK, column])
         wrapped = (bin - wrap) & 0xFFFF
         goes_right = (split.limit - wrap - wrapped) >> 63  # all ones, or none
         place = np.uint64(left + ((right - left) & goes_right))
@@ -166,7 +172,9 @@ def grow(
                 split = find_split(seen, rules, node, keys, search)
                 if split.column >= 0:
                     others = entries[1 - half][begin:], y[1 - half][begin:]
-                    splits[nodes], below, width = _partition(X_binned, node, split, *others)
+                    splits[nodes], below, width = _partition(
+                        X_binned, search.columns.rare, node, split, *others
+                    )
                     if width > 1 and by_value(training.scale, seeds, split.column):
                         add_gap(gaps, open_gaps, training.scale, nodes, split.column, below, width)
                         open_gaps = (open_gaps + 1) % BLOCK

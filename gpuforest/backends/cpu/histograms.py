@@ -49,7 +49,7 @@ from gpuforest.backends.layout import (
     Array,
 )
 
-_PAIRS = 2 * LANES
+PAIRS = 2 * LANES
 
 
 class Histogram(NamedTuple):
@@ -60,7 +60,7 @@ class Histogram(NamedTuple):
     @classmethod
     def for_channels(cls, channels: int, dtype: type) -> "Histogram":
         planes = channels + 1
-        sizes = (planes * (MAX_BUCKETS + 1) * _PAIRS,), (planes, 2, LANES), (planes, 2, LANES)
+        sizes = (planes * (MAX_BUCKETS + 1) * PAIRS,), (planes, 2, LANES), (planes, 2, LANES)
         return cls(*(aligned_zeros(size, dtype) for size in sizes))
 
 
@@ -80,7 +80,7 @@ def bucket_counts(rows: int, spans: Vector) -> Vector:
 
 
 @inline
-def _zoom(rows: int, bins: Vector) -> Zoom:
+def zoom_in(rows: int, bins: Vector) -> Zoom:
     counts, spans = bucket_counts(rows, bins), convert(bins, np.float32)
     near = convert(convert(maximum(spans / rows, 1.0), np.int32), np.float32)
     near = select(counts < bins, near, FAR_AWAY)
@@ -90,7 +90,7 @@ def _zoom(rows: int, bins: Vector) -> Zoom:
 
 
 @inline
-def _bucket(zoom: Zoom, above_low: Vector) -> Vector:
+def bucket_of(zoom: Zoom, above_low: Vector) -> Vector:
     above = convert(above_low, np.float32)
     ends = reinterpret(zoom.near + above, np.int32) - reinterpret(zoom.far - above, np.int32)
     return (convert(above * zoom.slope, np.int32) + zoom.octaves + ends) >> 23
@@ -101,11 +101,11 @@ def last_bin(rows: int, low: int, span: int, bucket: int) -> int:
     """The largest bin of a column that falls in the buckets up to `bucket`."""
     if bucket == 0:
         return MISSING
-    zoom, above, step = _zoom(rows, splat(np.int32, span)), 0, span
+    zoom, above, step = zoom_in(rows, splat(np.int32, span)), 0, span
     while step > 1:  # each lane tries one place
         step = (step + LANES - 1) // LANES
         places = minimum(lane_numbers() * step + above, span - 1)
-        above += step * (count_ones(bits(_bucket(zoom, places) < bucket)) - 1)
+        above += step * (count_ones(bits(bucket_of(zoom, places) < bucket)) - 1)
     return low + above
 
 
@@ -116,12 +116,12 @@ def find_slots(
     """For each row of a strip and each lane, the word within a plane that it adds to."""
     stage_strip(X_binned, entries, start, group, columns)
     inside, lanes = lane_numbers() < group.size, convert(lane_numbers(), np.uint16)
-    slope, near, far, octaves = _zoom(len(entries), select(inside, group.spans, 1))
+    slope, near, far, octaves = zoom_in(len(entries), select(inside, group.spans, 1))
     # Lanes of junk get one bucket, and bucket 0 is left to the missing rows.
     zoom = Zoom(select(inside, slope, 0.0), near, far, octaves + OCTAVE)
     for index in range(min(STRIP_ROWS, len(entries) - start)):
         row = bins_at(X_binned, entries, start + index, group, columns)
-        words = convert(_bucket(zoom, convert(row - group.lows, np.int32)), np.uint16) * LANES
+        words = convert(bucket_of(zoom, convert(row - group.lows, np.int32)), np.uint16) * LANES
         if group.missing:
             words = select(row == MISSING, 0, words)
         store(slots, index * LANES, words + lanes)
@@ -151,9 +151,17 @@ def flush(packed: Array, buckets: int, terms: Terms, whole: Array) -> None:
     """Move a tile's sums into the cells of a whole node."""
     for cell in range((terms.planes + terms.side) * buckets * LANES):
         word, packed[cell] = packed[cell], 0
-        draws, rows = (word & 0xFFFFFFFF) >> TALLY_BITS, word & (2**TALLY_BITS - 1)
-        whole[2 * cell] += draws << 32 | rows
-        whole[2 * cell + 1] += word >> 32
+        add_word(whole, cell, word, 1)
+
+
+@inline
+def add_word(cells: Array, cell: int, word: int, sign: int) -> None:
+    """To either kind of cells."""
+    low, place = word & 0xFFFFFFFF, np.uint64(2 * cell)
+    if cells.itemsize == 8:
+        low = (low >> TALLY_BITS) << 32 | low & (2**TALLY_BITS - 1)
+    cells[place] += sign * low
+    cells[place + np.uint64(1)] += sign * (word >> 32)
 
 
 @inline
@@ -161,38 +169,38 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
     """A cut is the last bucket on the left. Clears the histogram."""
     cells, totals, running = histogram
     shift = TALLY_BITS if cells.itemsize == 4 else 32
-    stride, zeros = buckets * _PAIRS, zeros_like(load(cells, 0))
+    stride, zeros = buckets * PAIRS, zeros_like(load(cells, 0))
     side = terms.planes * stride
 
     all_tallies = zeros
     for plane in range(terms.planes + terms.side):
         lows = highs = zeros
-        for cell in range(plane * stride, (plane + 1) * stride, _PAIRS):
+        for cell in range(plane * stride, (plane + 1) * stride, PAIRS):
             low, high = load_pairs(cells, cell)
             lows, highs = lows + low, highs + high
-        store(totals, plane * _PAIRS, lows)
-        store(totals, plane * _PAIRS + LANES, highs)
+        store(totals, plane * PAIRS, lows)
+        store(totals, plane * PAIRS + LANES, highs)
         if plane < (1 if terms.balanced else terms.planes):
             all_tallies += lows
     all_rows, all_labels = all_tallies & ((1 << shift) - 1), load(totals, LANES)
     all_marked, all_weights = zeros, all_tallies >> shift
     if terms.side:
-        all_marked = load(totals, terms.planes * _PAIRS)
-        all_weights = load(totals, terms.planes * _PAIRS + LANES)
+        all_marked = load(totals, terms.planes * PAIRS)
+        all_weights = load(totals, terms.planes * PAIRS + LANES)
 
     scores, cuts, rows_left = splat(np.float32, 0.0), splat(np.int32, 0), zeros
     for first in range(0 if missing else 1, 2):
         tallies = labels = weights = marked = zeros
         for plane in range(1, terms.planes):
-            store(running, plane * _PAIRS, zeros)
-            store(running, plane * _PAIRS + LANES, zeros)
+            store(running, plane * PAIRS, zeros)
+            store(running, plane * PAIRS + LANES, zeros)
         for bucket in range(first, buckets - 1):
-            cell = bucket * _PAIRS
+            cell = bucket * PAIRS
             low, high = load_pairs(cells, cell)
             tallies, labels = tallies + low, labels + high
             for plane in range(1, terms.planes):
                 low, high = load_pairs(cells, plane * stride + cell)
-                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
+                marks_at, sums_at = plane * PAIRS, plane * PAIRS + LANES
                 if terms.balanced:
                     store(running, marks_at, load(running, marks_at) + low)
                 else:
@@ -209,7 +217,7 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             left, right = real(weights), real(all_weights - weights)
             score = imbalance(terms, 0, labels, all_labels, left, right)
             for plane in range(1, terms.planes):
-                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
+                marks_at, sums_at = plane * PAIRS, plane * PAIRS + LANES
                 sums, all_sums = load(running, sums_at), load(totals, sums_at)
                 score += imbalance(terms, plane, sums, all_sums, left, right)
                 if terms.balanced:

@@ -65,25 +65,25 @@ class Scales(NamedTuple):
 
 
 class Words(NamedTuple):
-    """The words of a strip of rows, and what is needed to make them."""
+    """The words of a strip of rows, or of a whole node, and what is needed to make them."""
 
     centres: Array  # by channel
     origins: Array  # as `Terms.origins`
     class_planes: Array  # by class; the classes in the node take consecutive planes
-    channels: Array  # (words a row, STRIP_ROWS)
+    channels: Array  # (words a row, rows)
     side: Array
     planes: Array  # the plane of each row's first word
 
     @classmethod
-    def for_rules(cls, rules: Rules) -> "Words":
+    def for_rules(cls, rules: Rules, rows: int) -> "Words":
         per_row = 1 if rules.labels == Labels.CLASSES else rules.channels
         return cls(
             np.zeros(rules.channels),
             np.zeros(rules.channels, np.float32),
             np.zeros(rules.channels, np.int32),
-            np.zeros((per_row, STRIP_ROWS), np.int64),
-            np.zeros(STRIP_ROWS, np.int64),
-            np.zeros(STRIP_ROWS, np.uint32),
+            np.zeros((per_row, rows), np.int64),
+            np.zeros(rows, np.int64),
+            np.zeros(rows, np.uint32),
         )
 
 
@@ -166,8 +166,9 @@ def _word(high: Vector, low: Vector) -> Vector:
 def quantise(
     training: Training, rules: Rules, node: Node, scales: Scales, start: int, words: Words
 ) -> None:
-    """Make the words of the strip that begins at row `start` of the node."""
-    size = min(STRIP_ROWS, len(node.entries) - start)
+    """Make as many words as have room, from row `start` of the node on."""
+    room = len(words.side)
+    size = min(room, len(node.entries) - start)
     for offset in range(0, size, LANES):
         entries = load(node.entries, start + offset)
         weights = _masses(training, entries)
@@ -182,7 +183,7 @@ def quantise(
             y = _channel(training, node, start + offset, channel)
             labels = rint(weights * ((y - words.centres[channel]) * scales.label))
             counts = _marks(rules, y) if channel else tallies
-            store(words.channels, channel * STRIP_ROWS + offset, _word(labels, counts))
+            store(words.channels, channel * room + offset, _word(labels, counts))
     if rules.labels == CLASSES:
         for offset in range(size):
             words.planes[offset] = words.class_planes[np.uint32(node.y[start + offset])]

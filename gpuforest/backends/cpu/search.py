@@ -45,7 +45,14 @@ from gpuforest.backends.cpu.lanes import (
     select,
     splat,
 )
-from gpuforest.backends.cpu.rare import Reader
+from gpuforest.backends.cpu.rare import Reader, in_use
+from gpuforest.backends.cpu.rare_histograms import (
+    Occupied,
+    add_rare_cells,
+    in_buckets,
+    most_occupied,
+    sum_node,
+)
 from gpuforest.backends.cpu.sampling import ROW_MASK, mix
 from gpuforest.backends.layout import (
     EXACT_ROWS,
@@ -54,6 +61,7 @@ from gpuforest.backends.layout import (
     TILE_ROWS,
     Array,
     Rules,
+    Seeds,
     Training,
 )
 
@@ -68,19 +76,22 @@ class Search(NamedTuple):
     packed: Array  # the cells of `tile`, as words
     tile: Histogram
     whole: Histogram
+    occupied: Occupied
 
     @classmethod
-    def for_rules(cls, training: Training, rules: Rules) -> "Search":
+    def for_rules(cls, training: Training, rules: Rules, seeds: Seeds) -> "Search":
         rows, width = training.X_binned.shape
         tile = Histogram.for_channels(rules.channels, np.int32)
+        reader = Reader.of(training.rare, seeds.level_offsets, rows)
         return cls(
-            Columns.for_width(width, Reader.of(training.rare, rows)),
-            Words.for_rules(rules),
+            Columns.for_width(width, reader),
+            Words.for_rules(rules, max(STRIP_ROWS, len(reader.found) // LANES * LANES)),
             Exact.for_channels(rules.channels),
             aligned_zeros((STRIP_ROWS, LANES), np.uint16),
             tile.cells.view(np.int64),
             tile,
             Histogram.for_channels(rules.channels, np.int64),
+            Occupied.for_channels(rules.channels),
         )
 
 
@@ -104,8 +115,9 @@ def _best_cuts(
     plain = Terms(1, False, False, terms.min_rows, np.float32(0), SQUARES, words.origins)
     is_plain = _is_plain(training, rules)
     buckets = 1 + largest(select(lane_numbers() < group.size, bucket_counts(rows, group.spans), 1))
-    for start in range(0, rows, STRIP_ROWS):
-        if group.first == 0 or rows > STRIP_ROWS:  # a single strip's words serve every group
+    strip, rare = len(words.side), in_use(columns.rare)  # with rare cells, a strip is all rows
+    for start in range(0, rows, strip):
+        if group.first == 0 or rows > strip:  # a single strip's words serve every group
             quantise(training, rules, node, scales, start, words)
         if rows <= EXACT_ROWS:
             if group.first == 0:
@@ -114,16 +126,39 @@ def _best_cuts(
             if is_plain:
                 return best_exact_cuts(X_binned, node.entries, group, plain, columns, exact)
             return best_exact_cuts(X_binned, node.entries, group, terms, columns, exact)
+        if rare:
+            buckets = _add_rare(training.X_binned, node.entries, group, terms, search)
+            break
         end = min(rows, start + STRIP_ROWS)
         find_slots(training.X_binned, node.entries, start, group, columns, search.slots)
         add_strip(search.packed, buckets, search.slots, words, terms, end - start, group.size)
         if rows > TILE_ROWS and (end == rows or end % TILE_ROWS == 0):
             flush(search.packed, buckets, terms, search.whole.cells)
     if rows > TILE_ROWS:
-        return best_bucket_cuts(search.whole, buckets, terms, group.missing)
-    if is_plain:
-        return best_bucket_cuts(search.tile, buckets, plain, group.missing)
-    return best_bucket_cuts(search.tile, buckets, terms, group.missing)
+        best = best_bucket_cuts(search.whole, buckets, terms, group.missing)
+    elif is_plain:
+        best = best_bucket_cuts(search.tile, buckets, plain, group.missing)
+    else:
+        best = best_bucket_cuts(search.tile, buckets, terms, group.missing)
+    return in_buckets(best, search.occupied) if rare else best
+
+
+@inline
+def _add_rare(X_binned: Array, entries: Array, group: Group, terms: Terms, search: Search) -> int:
+    """Fill the node's histogram, and return its number of buckets."""
+    rows, reader, words, occupied = len(entries), search.columns.rare, search.words, search.occupied
+    if group.first == 0:
+        sum_node(words, terms, rows, occupied)
+    buckets = most_occupied(reader, rows, group)
+    if rows > TILE_ROWS:
+        add_rare_cells(
+            search.whole.cells, buckets, reader, X_binned, entries, group, words, terms, occupied
+        )
+    else:
+        add_rare_cells(
+            search.tile.cells, buckets, reader, X_binned, entries, group, words, terms, occupied
+        )
+    return buckets
 
 
 @inline
