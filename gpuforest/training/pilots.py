@@ -79,25 +79,31 @@ def choose_trees(
     def extrapolation(size: int) -> float:
         return max(0.0, 1 - counting / (settings.trees(rows, size) / 2))
 
-    def fly(own: Candidate, start: int) -> _Flight:
+    def fly(own: Candidate, start: int, rival: _Flight | None = None) -> _Flight:
         spec = replace(own.spec, sampling=spared or own.spec.sampling)
         pilot = _Pilot(own._replace(spec=spec), keys, sizes, extrapolation)
-        size = pilot.descend(start)
+        size = pilot.descend(start, rival)
         sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=pilot.blended_size()))
         return _Flight(sized, size, pilot.errors(size), pilot.penalties[size])
 
-    best = flight = fly(chosen, first_size)
+    # The last share leaves the least signal, so its pilot is the cheapest, and may spare the others
+    # their small leaves. On a small table those cost too little for that to matter.
+    scout = None if small or len(shares) == 1 else fly(candidate(rules[0], shares[-1]), first_size)
+    best = flight = fly(chosen, first_size, scout)
     for rule in rules[1:]:
-        flight = fly(candidate(rule, shares[0]), max(first_size, best.size))
+        flight = fly(candidate(rule, shares[0]), max(first_size, best.size), scout)
         if not tuner.worse(flight.errors, best.errors, _TIE, 1):
             best = flight
     noisy = best.size >= NOISY_LEAF
     margin = _HONEST_MARGIN if settings.honesty_fraction else (0, _NOISY_MARGIN * noisy)
     # Each share leaves less signal than the last, for larger leaves. Only the last could have a
     # lead that shows through much noise.
-    for share in shares[1:][-1 if noisy else 0 :]:
-        rule = rules[0] if share == 1 else best.candidate.rule
-        flight = fly(candidate(rule, share), max(first_size, flight.size))
+    for share in shares[1:][-1 if noisy or (scout and scout.outruns(best.errors)) else 0 :]:
+        if scout and share == shares[-1]:
+            flight = scout
+        else:
+            rule = rules[0] if share == 1 else best.candidate.rule
+            flight = fly(candidate(rule, share), max(first_size, flight.size))
         if tuner.worse(best.errors, flight.errors, *margin):
             best = flight
     spec, used = best.candidate.spec, np.flatnonzero(best.penalty.shares < SWITCHED_OFF)
@@ -113,6 +119,11 @@ class _Flight(NamedTuple):
     size: int  # the best of those that were read
     errors: np.ndarray
     penalty: Penalty
+
+    def outruns(self, errors: np.ndarray) -> bool:
+        """Whether it is surely ahead, with leaves so large that smaller ones would find little."""
+        tuner = self.candidate.tuner
+        return self.size >= NOISY_LEAF and tuner.worse(errors, self.errors, 0, _NOISY_MARGIN)
 
 
 @dataclass
@@ -175,12 +186,16 @@ class _Pilot:
         self.tried[size], self.penalties[size] = errors[best], penalties[best]
         return errors[best]
 
-    def descend(self, start: int) -> int:
-        """The best size around `start`. A walk ends where the error is worse beyond its noise."""
+    def descend(self, start: int, rival: _Flight | None) -> int:
+        """The best size around `start`. A walk ends where the error is worse beyond its noise, or
+        where it would take new trees and the `rival` outruns it.
+        """
         tuner, sizes, best, place = self.tuner, self.sizes, start, self.sizes.index(start)
         self.errors(start)
         for walk in (sizes[place + 1 :], sizes[:place][::-1]):
             for size in walk:
+                if size < self.leaf and rival and rival.outruns(self.errors(best)):
+                    break
                 excess = self.errors(size) - self.errors(best)
                 if tuner.mean(excess) < 0:
                     best = size
