@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import gpuforest
-from benchmarks import report
+from benchmarks import peers, report
 from benchmarks.measure import best_seconds, timed
 from benchmarks.workloads import DATA_KINDS, QUANTILE_LEVELS, REHEARSAL, Job, make_problem
 
@@ -34,7 +34,8 @@ SERVING_SCRIPT = """
 import numpy as np, gpuforest
 gpuforest.load({path!r}, device={device!r}).predict(np.ones((1, {columns})))
 """
-SERVED_REQUESTS = 300
+NEEDS = {"as_treelite": "treelite", "explain": "shap"}
+SERVED_REQUESTS, EXPLAINED_ROWS = 300, 10
 
 
 def as_frame(X, text=False):
@@ -45,7 +46,19 @@ def as_frame(X, text=False):
     return frame
 
 
-INPUTS = {"array": np.asarray, "frame": as_frame, "text": partial(as_frame, text=True)}
+def as_polars(X):
+    import polars
+
+    return polars.from_pandas(as_frame(X, text=True))
+
+
+INPUTS = {
+    "array": np.asarray,
+    "frame": as_frame,
+    "text": partial(as_frame, text=True),
+    "polars": as_polars,
+}
+EXPORTS = ("export_trees", "as_sklearn", "as_treelite")
 
 
 def prepare(name, rows, options, convert=np.asarray):
@@ -81,10 +94,13 @@ def public_calls(name, model, training, queries, path):
         "predict_slopes": [queries],
         "extrapolation_score": [queries],
         "export_trees": [],
+        "as_sklearn": [],
+        "as_treelite": [],
+        "explain": [queries[:EXPLAINED_ROWS]],
         "average_treatment_effect": [],
     }
     for method, arguments in methods.items():
-        if hasattr(model, method):
+        if hasattr(model, method) and (method not in NEEDS or peers.installed(NEEDS[method])):
             calls[method] = partial(getattr(model, method), *arguments)
     if name in ("honest", "causal"):
         calls["predict, std"] = partial(model.predict, queries, return_std=True)
@@ -99,7 +115,9 @@ def time_calls(name, rows, kind, options, folder):
     """Seconds of the first call, which may fill a cache, and of the best later one."""
     model, training, queries = prepare(name, rows, options, INPUTS[kind])
     for call, function in public_calls(name, model, training, queries, folder / "model").items():
-        if (call, kind) != ("export_trees", "text"):  # splits on categories are not thresholds
+        if (
+            kind in ("array", "frame") or call not in EXPORTS
+        ):  # splits on categories are not thresholds
             first, _ = timed(function)
             yield call, {"first": first, "again": best_seconds(function, passes=1)}
 

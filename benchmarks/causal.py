@@ -10,7 +10,7 @@ from benchmarks import designs, peers
 from benchmarks.report import rmse
 from benchmarks.study import Study, averaged, with_ratios
 
-FIRST_SEED = 100  # those below were seen while the defaults were designed
+FIRST_SEED = 200  # those below were seen while the defaults were designed
 _SHAPES = {"smooth": designs.gentle_effect, "stepped": designs.stepped_effect}
 _PAPER = {
     "steep": partial(designs.experiment, designs.steep_effect),

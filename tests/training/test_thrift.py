@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest.local.model import LocalModel
-from tests.common import fit, make, smooth
+from tests.common import fit, friedman, make, smooth
 
 
 @pytest.mark.parametrize("kind", ["local", "causal"])
@@ -45,3 +45,17 @@ def test_pilots_leave_whole_groups_out(monkeypatch):
     left_out = samplings[0].clusters < 0
     assert 4096 <= left_out.sum() <= 5000
     assert not set(groups[left_out]) & set(groups[~left_out])
+
+
+def test_pilots_that_the_additive_one_outruns_grow_no_small_leaves(monkeypatch):
+    from gpuforest.training import pilots
+
+    X, y = friedman(40_000, 5, 1)
+    leaves, grow = [], pilots.grow_forest
+    monkeypatch.setattr(
+        pilots,
+        "grow_forest",
+        lambda *given: leaves.append(given[1].rules.min_samples_leaf) or grow(*given),
+    )
+    assert make("local", "auto").fit(X, y).additive_ == 1
+    assert leaves == [15] * 3
