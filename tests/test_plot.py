@@ -88,6 +88,16 @@ def test_slopes_are_averaged_by_level(model):
     assert_allclose(plot.slopes_along(model, X, "b").lines[0].get_ydata().mean(), 3, rtol=0.1)
 
 
+def test_an_honest_forests_slopes_have_a_band_and_a_dummy_names_its_levels():
+    table = X.assign(shop=np.where(X.shop == "r", "rural", "city"))
+    model = LocalLinearForestRegressor(honest=True, **SETTINGS).fit(table, y)
+    slopes, errors = (part[:, 2] for part in model.predict_slopes(table, return_std=True))
+    ax = plot.slopes_along(model, table, "shop", level=0.6827)
+    assert ax.get_ylabel() == "shop: rural against city" and slopes.mean() > 0.8
+    ends = pd.DataFrame({"low": slopes - errors, "high": slopes + errors}).groupby(table.shop)
+    assert_allclose(np.array(ax.collections[-1].get_segments())[..., 1], ends.mean(), rtol=1e-4)
+
+
 def test_neighbours_have_areas_in_proportion_to_their_weights(model):
     discs = plot.neighbours(model, X, X[5:6], ("a", "b")).collections[-1]
     centre = np.average(discs.get_offsets(), axis=0, weights=discs.get_sizes())

@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import narwhals.stable.v2 as nw
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
@@ -89,6 +90,16 @@ def shown_rows(rows: int) -> np.ndarray:
 
 def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def add_band(line: Line2D, low: np.ndarray, high: np.ndarray, *, label: str = "") -> None:
+    """Around a curve, or as bars through separate points."""
+    ax, x = line.axes, np.asarray(line.get_xdata())
+    assert isinstance(ax, Axes)
+    if line.get_linestyle() == "None":
+        ax.vlines(x, low, high, alpha=0.3, linewidth=8, color=line.get_color(), label=label)
+    else:
+        ax.fill_between(x, low, high, alpha=0.2, linewidth=0, color=line.get_color(), label=label)
 
 
 def add_legend(ax: Axes) -> None:

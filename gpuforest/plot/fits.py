@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import is_classifier
@@ -16,7 +15,8 @@ from gpuforest.estimators.local_forest import BaseLocalForest
 from gpuforest.estimators.local_linear import LocalLinearForestRegressor
 from gpuforest.estimators.quantiles import QuantilesMixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
-from gpuforest.plot.drawing import Table, add_legend, axes_or_new, one_row, shown_rows
+from gpuforest.inference.summary import normal_reach
+from gpuforest.plot.drawing import Table, add_band, add_legend, axes_or_new, one_row, shown_rows
 
 _GRID_POINTS = 100
 _SLOPE_BINS = 20
@@ -79,12 +79,7 @@ def fit_along(
     bounds, style = bounds.reshape(*fits.shape, 2), "o" if table.is_categorical(column) else "-"
     for arm, name in enumerate(names or ["fit"]):
         (line,) = ax.plot(grid, fits[:, arm], style, label=name)
-        low, high = bounds[:, arm].T
-        shade: dict[str, Any] = {"color": line.get_color(), "label": "" if arm else band}
-        if table.is_categorical(column):
-            ax.vlines(grid, low, high, alpha=0.3, linewidth=8, **shade)
-        else:
-            ax.fill_between(grid, low, high, alpha=0.2, linewidth=0, **shade)
+        add_band(line, *bounds[:, arm].T, label="" if arm else band)
     table.describe(ax.xaxis, column)
     ax.set_ylabel("effect of the treatment" if of_effects else "prediction")
     add_legend(ax)
@@ -97,11 +92,13 @@ def slopes_along(
     feature: str | int,
     along: str | int | None = None,
     *,
+    level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """The local slope in `feature` at rows of X, and its mean within bins of `along`.
 
-    `along` is `feature` itself by default. The legend tells what share of the slopes is NaN.
+    `along` is `feature` itself by default. The legend tells what share of the slopes is NaN. An
+    honest forest gets a band: the mean of the local slopes' intervals, at this `level`.
     """
     if not isinstance(model, LocalLinearForestRegressor):
         raise TypeError(f"A {type(model).__name__} has no slopes.")
@@ -111,8 +108,9 @@ def slopes_along(
     if column not in linear:
         raise ValueError(f"{feature!r} is not among linear_features_: {model.linear_features_}.")
     shown = shown_rows(len(table.values))
-    slopes = np.asarray(model.predict_slopes(table.like(table.values[shown])))
-    slopes, places = slopes[:, linear.index(column)], table.values[shown, against]
+    honest, places = model._model.honest, table.values[shown, against]
+    found = model.predict_slopes(table.like(table.values[shown]), return_std=honest)
+    slopes, *errors = np.reshape(found, (1 + honest, len(shown), -1))[..., linear.index(column)]
 
     ax, known = axes_or_new(ax), ~np.isnan(slopes + places)
     gaps = f" ({np.isnan(slopes).mean():.1%} unknown)" if np.isnan(slopes).any() else ""
@@ -122,11 +120,18 @@ def slopes_along(
     if len(edges) > _SLOPE_BINS and not table.is_categorical(against):
         edges = np.quantile(places, np.arange(_SLOPE_BINS) / _SLOPE_BINS)
     _, bins, counts = np.unique(np.digitize(places, edges), return_inverse=True, return_counts=True)
-    means = np.bincount(bins, places) / counts, np.bincount(bins, slopes) / counts
-    ax.plot(*means, "o" if table.is_categorical(against) else ".-", label="mean")
+    centres, means = np.bincount(bins, places) / counts, np.bincount(bins, slopes) / counts
+    categorical = table.is_categorical(against)
+    (line,) = ax.plot(centres, means, "o" if categorical else ".-", label="mean")
+    if honest:
+        reach = normal_reach(level) * np.bincount(bins, errors[0][known]) / counts
+        label = f"their mean {100 * level:g}% interval"
+        add_band(line, means - reach, means + reach, label=label)
     ax.axhline(0, color="0.3", linewidth=0.6)
     table.describe(ax.xaxis, against)
-    ax.set_ylabel(f"slope in {table.name(column)}")
+    name, levels = table.name(column), table.schema.levels[column] or []
+    dummy = len(levels) == 2
+    ax.set_ylabel(f"{name}: {levels[1]} against {levels[0]}" if dummy else f"slope in {name}")
     add_legend(ax)
     return ax
 
@@ -166,7 +171,8 @@ def neighbours(
 def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     """Out-of-bag error against `ridge`, for each split rule and leaf size that `fit` tried.
 
-    The pilots' curves chose the rule and the size, and the final forest's chose the ridge.
+    The pilots' curves chose the rule, the additive model's share and the size, which stands at
+    each curve's end. The final forest's chose the ridge.
     """
     if not isinstance(model, BaseLocalForest):
         raise TypeError(f"A {type(model).__name__} does not tune itself.")
@@ -175,25 +181,22 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
     if len(results["error"]) == 0:
         raise ValueError('Nothing was tuned: no parameter was "auto".')
     settings = np.rec.fromarrays([results[k] for k in _SETTINGS if k in results])
-    rules, sizes = list(np.unique(results["split_rule"])), np.unique(results["min_samples_leaf"])
 
-    ax = axes_or_new(ax)
+    ax, colours = axes_or_new(ax), {"final forest": "k"}
     for setting in np.unique(settings):
         (forest, rule, size, *share), tried = setting, np.flatnonzero(settings == setting)
-        tried = tried[np.argsort(results["ridge"][tried])]
-        shade = plt.get_cmap(("Oranges", "Blues")[rules.index(rule) % 2])
+        tried, final = tried[np.argsort(results["ridge"][tried])], forest == "final"
+        name = "final forest" if final else rule + "".join(f", additive {s:g}" for s in share if s)
+        colour = colours.setdefault(name, f"C{len(colours) - 1}")
+        ridges, errors = results["ridge"][tried], results["error"][tried]
+        label = "" if name in ax.get_legend_handles_labels()[1] else name
         ax.plot(
-            results["ridge"][tried],
-            results["error"][tried],
-            ".-",
-            color="k" if forest == "final" else shade(0.35 + 0.6 * np.mean(sizes <= size)),
-            linewidth=2 if forest == "final" else 1,
-            zorder=3 if forest == "final" else 2,
-            label=f"{forest}: {rule}, leaves of {size}"
-            + "".join(f", additive {s:g}" for s in share if s),
+            ridges, errors, ".-", color=colour, linewidth=1 + final, zorder=2 + final, label=label
         )
+        ax.text(ridges[-1], errors[-1], f"  {size}", color=colour, fontsize="x-small", va="center")
     ax.axvline(model.ridge_, color="k", linestyle=":", linewidth=1, label="chosen")
     ax.set_xscale("log" if (results["ridge"] > 0).all() else "linear")
     ax.set(xlabel="ridge", ylabel="mean squared error, out of bag")
-    ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.margins(x=0.1)
+    add_legend(ax)
     return ax

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest.data.treatments import Treatment, contrast_names
 from gpuforest.estimators.effects import BaseEffectForest
 from gpuforest.inference.summary import Summary
-from gpuforest.plot.drawing import add_legend, axes_or_new, shown_rows
+from gpuforest.plot.drawing import add_band, add_legend, axes_or_new, shown_rows
 
 _BINS = 40
 
@@ -87,7 +87,7 @@ def ranking_curve(ranking: Summary, *, level: float = 0.95, ax: Axes | None = No
     areas = zip(ranking.terms, *map(np.ravel, ranking), strict=True)
     for arm, (term, area, error) in enumerate(areas):
         (line,) = ax.plot(shares, gains[:, arm], label=f"{term} = {area:.3g} ± {error:.2g}")
-        ax.fill_between(shares, *bounds[:, arm].T, color=line.get_color(), alpha=0.2, linewidth=0)
+        add_band(line, *bounds[:, arm].T)
     ax.axhline(0, color="0.3", linewidth=0.6)
     ax.set(xlabel="share treated, by priority", ylabel="their effect, less the average")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
