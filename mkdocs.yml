@@ -1,11 +1,13 @@
 site_name: gpuforest
 theme: readthedocs
+exclude_docs: refresh.py
 nav:
   - index.md
   - estimators.md
   - causal.md
   - data.md
   - uncertainty.md
+  - gallery.md
   - method.md
   - migrating.md
   - gpu.md

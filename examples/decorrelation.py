@@ -5,10 +5,13 @@ best setting lies where that product is least. All features is bagging. With ver
 share a bias, and their errors grow alike again.
 """
 
+import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import make_friedman1
 
 from gpuforest import RandomForestRegressor
+
+FEATURES_TRIED = (10, 7, 5, 3, 2, 1)
 
 
 def predictions_by_tree(model, X):
@@ -25,7 +28,7 @@ def main(rows=2000, trees=200):
     X_test, truth = make_friedman1(rows, n_features=10, random_state=1)
     print(f"{'max_features':>12}{'one tree, MSE':>15}{'correlation':>13}{'forest, MSE':>13}")
     table = []
-    for max_features in (10, 7, 5, 3, 2, 1):
+    for max_features in FEATURES_TRIED:
         model = RandomForestRegressor(trees, max_features=max_features, random_state=0).fit(X, y)
         errors = predictions_by_tree(model, X_test) - truth
         correlation = np.corrcoef(errors)[np.triu_indices(trees, 1)].mean()
@@ -35,5 +38,15 @@ def main(rows=2000, trees=200):
     return np.array(table)
 
 
+def draw(table, path="decorrelation.png"):
+    figure, axes = plt.subplots(1, 3, figsize=(9, 2.8), layout="constrained")
+    titles = "One tree's error", "Correlation between trees", "The forest's error"
+    for ax, title, values in zip(axes, titles, table.T, strict=True):
+        ax.plot(FEATURES_TRIED, values, "o-")
+        ax.set(title=title, xlabel="max_features", ylim=(0, 1.1 * values.max()))
+    figure.savefig(path, dpi=100)
+    print(f"Saved {path}")
+
+
 if __name__ == "__main__":
-    main()
+    draw(main())

@@ -59,5 +59,5 @@ def test_the_experiment_agrees_with_least_squares_within_schools():
     pupils = script["load"]().astype({"small": float})
     means = pupils.groupby("schoolidk", observed=True)[["small", "score"]].transform("mean")
     slope = np.polyfit(pupils.small - means.small, pupils.score - means.score, 1)[0]
-    effect, error = script["main"](trees=40).average_treatment_effect()
+    effect, error = script["fit"](script["load"](), trees=40).average_treatment_effect()
     assert abs(effect - slope) < error < slope / 2
