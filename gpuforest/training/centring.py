@@ -27,7 +27,7 @@ from gpuforest.training.train import train
 _TREE_SHARE = 4
 _LEAST_LEAF = 15  # for what is divided by
 _DOUBT = 1.5  # standard errors, within which agreement with the target counts for nothing
-_CALIBRATION_ROWS, _STEEPEST = 2**16, 4
+_ODDS_STEP, _STEEPEST = 2**-8, 4  # calibration pools the rows whose log odds are that close
 
 
 @dataclass
@@ -120,28 +120,22 @@ class Centring:
             for own, beyond in ((taken, fits < least), (~taken, fits > 1 - least))
         )
         odds = logit(np.clip(fits, low, 1 - high))
-        # Each arm is thinned by itself, so that a rare one keeps all its rows.
-        arms = []
-        for own in (taken[self.kept], ~taken[self.kept]):
-            step = 1 + own.sum() // _CALIBRATION_ROWS
-            weights = self.sample.weights[own]
-            arms.append(
-                (
-                    odds[self.kept][own][::step],
-                    weights[::step] * weights.sum() / weights[::step].sum(),
-                )
-            )
+        steps, places = np.unique(np.rint(odds[self.kept] / _ODDS_STEP), return_inverse=True)
+        steps *= _ODDS_STEP
+        arms = [
+            np.bincount(places, self.sample.weights * own[self.kept]) for own in (taken, ~taken)
+        ]
 
         def intercept(slope: float) -> float:
             def excess(shift: float) -> float:
-                return sum(weights @ expit(shift + slope * x) for x, weights in arms) - mean
+                return sum(arms) @ expit(shift + slope * steps) - mean
 
             reach = 1 + slope * abs(odds).max()
             return float(brentq(excess, logit(mean) - reach, logit(mean) + reach))
 
         def loss(slope: float) -> float:
-            shift, signed = intercept(slope), zip((1, -1), arms, strict=True)
-            return -sum(w @ log_expit(sign * (shift + slope * x)) for sign, (x, w) in signed)
+            scaled = intercept(slope) + slope * steps
+            return -(arms[0] @ log_expit(scaled) + arms[1] @ log_expit(-scaled))
 
         best = minimize_scalar(loss, bounds=(0, _STEEPEST), options={"xatol": 1e-3}).x
         return np.clip(expit(intercept(trust * best) + trust * best * odds), least, 1 - least)
