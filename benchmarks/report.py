@@ -14,7 +14,7 @@ import psutil
 
 RECORDED_PACKAGES = (
     *("gpuforest", "numpy", "numba", "cupy", "scikit-learn"),
-    *("xgboost", "ydf", "cuml", "quantile-forest", "econml"),
+    *("catboost", "lightgbm", "xgboost", "ydf", "cuml", "quantile-forest", "econml"),
 )
 
 
