@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,6 +39,21 @@ def refuse_beyond(available: int, needed: float, what: str, cure: str) -> None:
             f"{what} would take about {int(needed):,} bytes, and {available:,} are available. "
             f"{cure}"
         )
+
+
+def _in_order[Task, Result](
+    pool: ThreadPoolExecutor, run: Callable[[Task], Result], tasks: Sequence[Task], ahead: int
+) -> Iterator[Result]:
+    """Only so many tasks run `ahead` of the reader, or their results would pile up in memory.
+
+    This is `pool.map` with a `buffersize`, which the Python of GPU images lacks.
+    """
+    started = deque(pool.submit(run, task) for task in tasks[:ahead])
+    for task in tasks[ahead:]:
+        started.append(pool.submit(run, task))
+        yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
 
 
 @dataclass
@@ -115,7 +131,7 @@ class Runtime:
             return
         pool = ThreadPoolExecutor(threads, "gpuforest")
         try:
-            yield from self.progress(pool.map(run, tasks), len(tasks), label)
+            yield from self.progress(_in_order(pool, run, tasks, 2 * threads), len(tasks), label)
         finally:
             if stop is not None:
                 stop[0] = 1
