@@ -115,9 +115,8 @@ def time_calls(name, rows, kind, options, folder):
     """Seconds of the first call, which may fill a cache, and of the best later one."""
     model, training, queries = prepare(name, rows, options, INPUTS[kind])
     for call, function in public_calls(name, model, training, queries, folder / "model").items():
-        if (
-            kind in ("array", "frame") or call not in EXPORTS
-        ):  # splits on categories are not thresholds
+        # Splits on categories are not thresholds.
+        if kind in ("array", "frame") or call not in EXPORTS:
             first, _ = timed(function)
             yield call, {"first": first, "again": best_seconds(function, passes=1)}
 

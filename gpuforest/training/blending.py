@@ -82,11 +82,8 @@ def train_forests(
     tail = []
     if tame is not y:
         wild = _as_effects(runtime, replace(equation, outcomes=y - tame))
-        leaf = (
-            1
-            if equation.treatments is not None
-            else _tail_leaf(runtime, data, wild, local, settings.seed)
-        )
+        of_means = equation.treatments is None
+        leaf = _tail_leaf(runtime, data, wild, local, settings.seed) if of_means else 1
         if leaf == 1:
             # Where that is affordable, the trees are those of y itself. Without the tame part they
             # would cut around a wild row at random, and miss the rare cause that it may have.

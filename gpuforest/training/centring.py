@@ -126,11 +126,13 @@ class Centring:
             np.bincount(places, self.sample.weights * own[self.kept]) for own in (taken, ~taken)
         ]
 
+        masses, farthest = sum(arms), abs(odds).max()
+
         def intercept(slope: float) -> float:
             def excess(shift: float) -> float:
-                return sum(arms) @ expit(shift + slope * steps) - mean
+                return masses @ expit(shift + slope * steps) - mean
 
-            reach = 1 + slope * abs(odds).max()
+            reach = 1 + slope * farthest
             return float(brentq(excess, logit(mean) - reach, logit(mean) + reach))
 
         def loss(slope: float) -> float:

@@ -32,11 +32,9 @@ class Normal:
     def of(cls, moments: np.ndarray) -> "Normal":
         """From the sums of products of (coefficients' columns, y, 1)."""
         sums, rows = moments[-1, :-1], moments[-1, -1]
-        gram, with_y = (
-            np.outer(sums[:-1], sums[:-1] / -rows),
-            moments[-2, :-1] - sums * (sums[-1] / rows),
-        )
+        gram = np.outer(sums[:-1], sums[:-1] / -rows)
         gram += moments[:-2, :-2]
+        with_y = moments[-2, :-1] - sums * (sums[-1] / rows)
         return cls(gram, with_y[:-1], with_y[-1], rows)
 
     def factor(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ from gpuforest.backends.layout import (
     Array,
 )
 
-PAIRS = 2 * LANES
+_PAIRS = 2 * LANES
 
 
 class Histogram(NamedTuple):
@@ -60,7 +60,7 @@ class Histogram(NamedTuple):
     @classmethod
     def for_channels(cls, channels: int, dtype: type) -> "Histogram":
         planes = channels + 1
-        sizes = (planes * (MAX_BUCKETS + 1) * PAIRS,), (planes, 2, LANES), (planes, 2, LANES)
+        sizes = (planes * (MAX_BUCKETS + 1) * _PAIRS,), (planes, 2, LANES), (planes, 2, LANES)
         return cls(*(aligned_zeros(size, dtype) for size in sizes))
 
 
@@ -169,38 +169,38 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
     """A cut is the last bucket on the left. Clears the histogram."""
     cells, totals, running = histogram
     shift = TALLY_BITS if cells.itemsize == 4 else 32
-    stride, zeros = buckets * PAIRS, zeros_like(load(cells, 0))
+    stride, zeros = buckets * _PAIRS, zeros_like(load(cells, 0))
     side = terms.planes * stride
 
     all_tallies = zeros
     for plane in range(terms.planes + terms.side):
         lows = highs = zeros
-        for cell in range(plane * stride, (plane + 1) * stride, PAIRS):
+        for cell in range(plane * stride, (plane + 1) * stride, _PAIRS):
             low, high = load_pairs(cells, cell)
             lows, highs = lows + low, highs + high
-        store(totals, plane * PAIRS, lows)
-        store(totals, plane * PAIRS + LANES, highs)
+        store(totals, plane * _PAIRS, lows)
+        store(totals, plane * _PAIRS + LANES, highs)
         if plane < (1 if terms.balanced else terms.planes):
             all_tallies += lows
     all_rows, all_labels = all_tallies & ((1 << shift) - 1), load(totals, LANES)
     all_marked, all_weights = zeros, all_tallies >> shift
     if terms.side:
-        all_marked = load(totals, terms.planes * PAIRS)
-        all_weights = load(totals, terms.planes * PAIRS + LANES)
+        all_marked = load(totals, terms.planes * _PAIRS)
+        all_weights = load(totals, terms.planes * _PAIRS + LANES)
 
     scores, cuts, rows_left = splat(np.float32, 0.0), splat(np.int32, 0), zeros
     for first in range(0 if missing else 1, 2):
         tallies = labels = weights = marked = zeros
         for plane in range(1, terms.planes):
-            store(running, plane * PAIRS, zeros)
-            store(running, plane * PAIRS + LANES, zeros)
+            store(running, plane * _PAIRS, zeros)
+            store(running, plane * _PAIRS + LANES, zeros)
         for bucket in range(first, buckets - 1):
-            cell = bucket * PAIRS
+            cell = bucket * _PAIRS
             low, high = load_pairs(cells, cell)
             tallies, labels = tallies + low, labels + high
             for plane in range(1, terms.planes):
                 low, high = load_pairs(cells, plane * stride + cell)
-                marks_at, sums_at = plane * PAIRS, plane * PAIRS + LANES
+                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
                 if terms.balanced:
                     store(running, marks_at, load(running, marks_at) + low)
                 else:
@@ -217,7 +217,7 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
             left, right = real(weights), real(all_weights - weights)
             score = imbalance(terms, 0, labels, all_labels, left, right)
             for plane in range(1, terms.planes):
-                marks_at, sums_at = plane * PAIRS, plane * PAIRS + LANES
+                marks_at, sums_at = plane * _PAIRS, plane * _PAIRS + LANES
                 sums, all_sums = load(running, sums_at), load(totals, sums_at)
                 score += imbalance(terms, plane, sums, all_sums, left, right)
                 if terms.balanced:
