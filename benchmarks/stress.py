@@ -17,7 +17,7 @@ ALLOWED = 1.1
 
 
 def compare(seed, options):
-    problem, description = varied.table(seed)
+    problem, description = varied.table(seed, options.rows)
     common = {"device": options.device, "random_state": 0, "verbose": False}
     local = gpuforest.LocalLinearForestRegressor(**common)
     local.set_params(n_estimators=options.trees or local.n_estimators)
@@ -36,6 +36,7 @@ def main():
     add("--first", type=int, default=0, help="the first table's seed")
     add("--tables", type=int, default=200)
     add("--seeds", type=int, nargs="+", help="just these tables")
+    add("--rows", type=int, nargs=2, default=varied.ROWS, metavar=("FEWEST", "MOST"))
     add("--trees", type=int, help="in place of the default")
     add("--worst", type=int, default=10, help="tables to list")
     add("--device", default="cpu")

@@ -66,10 +66,10 @@ def _standardised(x):
     return (x - x.mean()) / (x.std() or 1)
 
 
-def table(seed):
+def table(seed, sizes=ROWS):
     """A problem whose features are a data frame, and a description of it."""
     rng = np.random.default_rng(seed)
-    rows, width = round(_log_uniform(rng, *ROWS)), round(_log_uniform(rng, *COLUMNS))
+    rows, width = round(_log_uniform(rng, *sizes)), round(_log_uniform(rng, *COLUMNS))
     n, kinds = rows + TEST_ROWS, rng.choice([*COLUMN_KINDS], width, p=rng.dirichlet(np.ones(8)))
     X = np.column_stack([COLUMN_KINDS[kind](rng, n) for kind in kinds]).astype(float)
     for j in np.flatnonzero((kinds == "normal") & (rng.random(width) < 0.4)):

@@ -57,8 +57,12 @@ def _continued(knots: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.nd
     """With a knot more on each side, up to which the outer trend goes on. A dummy has none."""
     if len(knots) == 2:
         return knots, shapes
-    inner, ends = max(1, len(knots) // _OUTER), [0, -1]
-    chords, rises = (each[ends] - each[[inner, -1 - inner]] for each in (knots, shapes))
+    # The outer part is by knots or by range, whichever is shorter: in a long tail, the first would
+    # carry the slope of the crowded middle far beyond where the curve has levelled off.
+    most, ends = max(1, len(knots) // _OUTER), [0, -1]
+    near = _OUTER * abs(knots - knots[ends, None]) < np.ptp(knots)
+    below, above = np.minimum(near.sum(axis=1), most)
+    chords, rises = (each[ends] - each[[below, -1 - above]] for each in (knots, shapes))
     lengths = _OUTER / np.maximum(1, _OUTER * abs(chords) / np.ptp(knots))  # at most one range
     (first, last), (low, high) = (
         knots[ends] + lengths * chords,

@@ -97,6 +97,12 @@ def test_beyond_the_data_a_trend_goes_on_and_then_levels_off():
     np.testing.assert_allclose(predicted[[0, 5]], predicted[[1, 4]], atol=1e-6)
 
 
+def test_a_curve_that_levelled_off_in_a_long_tail_stays_level_beyond_it():
+    x = np.random.default_rng(0).lognormal(0, 1.2, 300)
+    far = additive().fit(x[:, None], np.tanh(x / 3)).predict([[3 * x.max()]])
+    assert far == pytest.approx(1, abs=0.1)
+
+
 def test_tuning_takes_it_for_curves_and_not_for_a_step():
     X, _ = smooth(1500, 6)
     noise = np.random.default_rng(1).normal(0, 0.3, 1500)
