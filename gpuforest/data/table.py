@@ -82,23 +82,32 @@ class Schema:
         if isinstance(chosen, str) or not np.iterable(chosen):
             raise ValueError(f"{parameter} must be a list of names or positions, got {chosen!r}.")
         chosen, count = list(chosen), len(self.levels)
-        if len(chosen) == count and all(isinstance(item, bool | np.bool_) for item in chosen):
+        if chosen and all(isinstance(item, bool | np.bool_) for item in chosen):
+            if len(chosen) != count:
+                raise ValueError(
+                    f"{parameter} as a boolean mask must have shape ({count},), "
+                    f"got ({len(chosen)},)."
+                )
             return np.flatnonzero(chosen).tolist()
         places = {name: place for place, name in enumerate(self.names or [])}
-        found = []
-        for item in chosen:
-            if isinstance(item, str) and item in places:
-                found.append(places[item])
-            elif (
-                type(item) is not bool
-                and isinstance(item, int | np.integer)
-                and -count <= item < count
-            ):
-                found.append(int(item) % count)
-            else:
+
+        def position(item: Any) -> int:
+            if type(item) is bool or not isinstance(item, str | int | np.integer):
                 raise ValueError(
-                    f"{parameter} has {item!r}, which is not one of X's {count} columns."
+                    f"{parameter} must be an array-like of bool, int or str, but has {item!r}."
                 )
+            unknown = f"{parameter} has {item!r}, which is not one of X's {count} columns."
+            if isinstance(item, str):
+                if item not in places:
+                    raise ValueError(unknown)
+                return places[item]
+            if not -count <= item < count:
+                raise ValueError(
+                    f"{unknown} A position must be in [0, n_features - 1], or count from the end."
+                )
+            return int(item) % count
+
+        found = [position(item) for item in chosen]
         if repeated := [place for place, times in Counter(found).items() if times > 1]:
             raise ValueError(f"{parameter} has column {self.label(repeated[0])} more than once.")
         return found

@@ -100,7 +100,7 @@ BAD_PARAMETERS = {
         "bootstrap": ["yes"],
         "honest": [None],
         "oob_score": ["r2"],
-        "categorical_features": ["a", [3], ["z"], [0, "a"]],
+        "categorical_features": ["a", [3], ["z"], [0, "a"], [True, False], [0.5]],
         "device": ["gpu", None],
         "n_jobs": [0],
         "max_memory": [0, "1GB"],
