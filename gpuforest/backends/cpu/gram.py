@@ -1,6 +1,6 @@
 """Weighted sums of ``v v'`` over listed rows, for v as in `LocalData`.
 
-Rows are staged a few dozen at a time, so that each HALF × HALF block of the result stays in
+Rows are staged a few dozen at a time, so that each band of a block of the result stays in
 registers while they pass.
 """
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from gpuforest.backends.cpu.jit import aligned_zeros, inline, int64, kernel
 from gpuforest.backends.cpu.lanes import (
+    BAND,
     HALF,
     add_outer,
     convert,
+    load_band,
     load_block,
     load_half,
     load_half_guarded,
@@ -85,15 +87,15 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
                 store(staged, index * stride + 1 + feature, x - load_half(origin, feature))
             staged[index, 0] = 1.0
             staged[index, features + 1] = y[row] - origin[features]
-        for i in range(len(blocks)):
-            for j in range(i + 1):
-                offset = (i * len(blocks) + j) * _BLOCK
-                block = load_block(blocks, offset)
+        for top in range(0, features + 2, BAND):
+            for j in range(top // HALF + 1):
+                offset = (top // HALF * len(blocks) + j) * _BLOCK + top % HALF * HALF
+                band = load_band(blocks, offset)
                 for index in range(size):
-                    left = load_half(staged, index * stride + i * HALF)
+                    left = load_half(staged, index * stride + top)
                     right = load_half(staged, index * stride + j * HALF)
-                    block = add_outer(block, left, right * weights[np.uint64(first + index)])
-                store(blocks, offset, block)
+                    band = add_outer(band, left, right * weights[np.uint64(first + index)])
+                store(blocks, offset, band)
 
 
 @inline

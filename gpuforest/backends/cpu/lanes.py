@@ -18,6 +18,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 # As many float32 as one register holds. No result depends on it.
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 HALF = 8
+BAND = LANES // 2  # rows of HALF float64 that fill eight registers
 
 Vector = Any  # a value of type `Lanes`, in annotations
 _INT32 = ir.IntType(32)
@@ -262,8 +263,8 @@ def total(out: _Emitter, lanes: Any) -> Any:
 
 @_primitive(lambda block, left, right: block)
 def add_outer(out: _Emitter, block: Any, left: Any, right: Any) -> Any:
-    """``block[i, j] + left[i] * right[j]``, for a row-major block of HALF × HALF lanes."""
-    cells = range(HALF * HALF)
+    """``block[i, j] + left[i] * right[j]``, for a row-major block of rows of HALF lanes."""
+    cells = range(out.result.count)
     rows = out.shuffle(left, (cell // HALF for cell in cells))
     columns = out.shuffle(right, (cell % HALF for cell in cells))
     return out.call("fmuladd", out.returns, rows, columns, block)
@@ -303,6 +304,7 @@ def _guarded_loader(count: int) -> Any:
 
 
 load, load_half, load_block = _loader(LANES), _loader(HALF), _loader(HALF * HALF)
+load_band = _loader(BAND * HALF)
 # For arrays without padding: lanes past the array's end read as 0.
 load_guarded, load_half_guarded = _guarded_loader(LANES), _guarded_loader(HALF)
 
