@@ -77,6 +77,7 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
     """Add the first `count` of `gram.rows` to its blocks."""
     rows, weights, origin, staged, blocks = gram
     features, stride = linear.shape[1], staged.shape[1]
+    width = min(features + 2, len(blocks) * HALF)  # `linear` may end with y, as summaries do
     for first in range(0, count, _STAGED_ROWS):
         size = min(_STAGED_ROWS, count - first)
         for index in range(size):
@@ -87,7 +88,7 @@ def add_rows(gram: Gram, count: int, linear: Array, y: Array) -> None:
                 store(staged, index * stride + 1 + feature, x - load_half(origin, feature))
             staged[index, 0] = 1.0
             staged[index, features + 1] = y[row] - origin[features]
-        for top in range(0, features + 2, BAND):
+        for top in range(0, width, BAND):
             for j in range(top // HALF + 1):
                 offset = (top // HALF * len(blocks) + j) * _BLOCK + top % HALF * HALF
                 band = load_band(blocks, offset)
