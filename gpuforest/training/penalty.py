@@ -21,8 +21,8 @@ _SHAPE_ROWS, _IMPORTANCE_ROWS = 1024, 256
 _LARGEST_SHARE = 1e4  # of the adaptive penalty
 # That penalty switches a regressor off, which saves its time, where that loses next to nothing:
 # if it explains under 3% of what a typical one does and its slope would be halved, or if its slope
-# would keep under a thousandth.
-_IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY = 1e3, 1.0, 1e3
+# would keep under a thirteenth.
+_IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY = 1e3, 1.0, 12.0
 # Once a query has so many neighbours, further trees change its fit little, and are left out.
 _ENOUGH_VISITS, _FEWEST_TREES = 10_000, 32
 # Shares that have seen a row's y flatter its out-of-bag R² by up to about 13 / clusters, while the

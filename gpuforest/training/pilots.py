@@ -90,7 +90,9 @@ def choose_trees(
     # their small leaves. On a small table those cost too little for that to matter.
     scout = None if small or len(shares) == 1 else fly(candidate(rules[0], shares[-1]), first_size)
     best = flight = fly(chosen, first_size, scout)
-    for rule in rules[1:]:
+    # Residual splits look past the trends, which an additive model that far ahead has taken out.
+    outrun = scout and scout.outruns(best.errors) and not settings.honesty_fraction
+    for rule in () if outrun else rules[1:]:
         flight = fly(candidate(rule, shares[0]), max(first_size, best.size), scout)
         if not tuner.worse(flight.errors, best.errors, _TIE, 1):
             best = flight
@@ -188,13 +190,13 @@ class _Pilot:
 
     def descend(self, start: int, rival: _Flight | None) -> int:
         """The best size around `start`. A walk ends where the error is worse beyond its noise, or
-        where it would take new trees and the `rival` outruns it.
+        where it would take new trees that hold little promise.
         """
         tuner, sizes, best, place = self.tuner, self.sizes, start, self.sizes.index(start)
         self.errors(start)
         for walk in (sizes[place + 1 :], sizes[:place][::-1]):
             for size in walk:
-                if size < self.leaf and rival and rival.outruns(self.errors(best)):
+                if size < self.leaf and not self._promises(best, rival):
                     break
                 excess = self.errors(size) - self.errors(best)
                 if tuner.mean(excess) < 0:
@@ -204,6 +206,13 @@ class _Pilot:
             if best != start:
                 break
         return best
+
+    def _promises(self, best: int, rival: _Flight | None) -> bool:
+        """Whether smaller leaves may win: the smallest so far lead, or something rare is missed."""
+        errors = self.errors(best)
+        if rival and rival.outruns(errors):
+            return False
+        return best == self.leaf or self.tuner.finds_misses(errors)
 
     def blended_size(self) -> int:
         """Sizes that are about as good are averaged, which steadies the choice and refines it.
