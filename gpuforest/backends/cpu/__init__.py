@@ -158,7 +158,7 @@ class CpuBackend:
         self, trees: Trees, seeds: Seeds, sampling: Sampling, X_binned: Array, rows: Array
     ) -> Array:
         found = np.full((len(X_binned), len(seeds.keys)), -1, np.int64)
-        walk = lookup.Walk.for_rows(len(X_binned))
+        walk = lookup.Walk.for_queries(X_binned, seeds)
         lookup.find_leaves(trees, seeds, sampling, X_binned, rows, walk, found)
         return found
 
@@ -183,7 +183,7 @@ class CpuBackend:
         values: Array,
     ) -> tuple[Array, Array]:
         sums, counts = np.zeros((len(X_binned), values.shape[1])), np.zeros(len(X_binned), np.int32)
-        walk = lookup.Walk.for_rows(len(X_binned))
+        walk = lookup.Walk.for_queries(X_binned, seeds)
         lookup.sum_leaf_values(trees, seeds, sampling, X_binned, rows, values, walk, sums, counts)
         return sums, counts
 

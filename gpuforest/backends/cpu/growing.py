@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuforest.backends.cpu.columns import prefetch_bins
 from gpuforest.backends.cpu.jit import inline, int64, kernel
-from gpuforest.backends.cpu.labels import INFLUENCES, STRIP_ROWS, Node
+from gpuforest.backends.cpu.labels import INFLUENCES, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
-from gpuforest.backends.cpu.lookup import Walk
+from gpuforest.backends.cpu.lookup import Walk, rank_levels
 from gpuforest.backends.cpu.rare import Reader, in_use, write_column
 from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
 from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
@@ -44,7 +44,6 @@ class Growth(NamedTuple):
     y: Array
     by_row: Array  # (n, channels): the labels after the first channel, if a node computes those
     stack: Array  # right children that wait: end, depth, key, parent, the parent's first leaf
-    ranked: Array  # the bins with one tree's ranks for categories; empty without categories
     search: Search
     fit: NodeFit
     walk: Walk
@@ -58,10 +57,9 @@ class Growth(NamedTuple):
             np.zeros((2, rows + LANES)),
             np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
-            training.X_binned.copy() if seeds.level_offsets.size else np.empty((0, 0), np.uint16),
             Search.for_rules(training, rules, seeds),
             NodeFit.for_equation(training.equation),
-            Walk.for_rows(rows + LANES),
+            Walk.for_rows(rows + LANES, training.X_binned if seeds.level_offsets.size else None),
             Gaps.for_block(),
         )
 
@@ -113,19 +111,6 @@ def _partition(
     return packed, threshold, width
 
 
-@inline
-def _rank_levels(X_binned: Array, seeds: Seeds, tree: int, entries: Array, ranked: Array) -> None:
-    """The other columns of `ranked` never change."""
-    ranks, listed = seeds.level_ranks[tree], len(entries)
-    for start in range(0, listed, STRIP_ROWS):
-        for column in range(X_binned.shape[1]):
-            offset = seeds.level_offsets[column]
-            if offset >= 0:
-                for entry in entries[start : min(listed, start + STRIP_ROWS)]:
-                    row = entry & ROW_MASK
-                    ranked[row, column] = ranks[np.uint32(offset + X_binned[row, column])]
-
-
 @kernel
 def grow(
     training: Training,
@@ -136,8 +121,8 @@ def grow(
     scratch: Growth,
     grown: Grown,
 ) -> None:
-    entries, y, by_row, stack, ranked, search, fit, walk, gaps = scratch
-    X_binned = ranked if ranked.size else training.X_binned
+    entries, y, by_row, stack, search, fit, walk, gaps = scratch
+    X_binned = walk.ranked if walk.ranked.size else training.X_binned
     # What the split search sees.
     labels = by_row if by_row.size else training.targets
     seen = Training(
@@ -155,8 +140,8 @@ def grow(
         for position in range(end):
             y[0, position] = training.targets[entries[0, position] & ROW_MASK, 0]
             root_mass += mass(training.weights, entries[0, position])
-        if ranked.size:
-            _rank_levels(training.X_binned, seeds, tree, entries[0, :end], ranked)
+        if walk.ranked.size:
+            rank_levels(training.X_binned, seeds, tree, entries[0, :end], walk.ranked)
 
         begin = depth = nodes = leaves = waiting = open_gaps = 0
         key, member = int64(seeds.keys[tree, ROOT_KEY]), starts[0]

@@ -28,7 +28,7 @@ from gpuforest.backends.layout import (
     Trees,
 )
 
-_BLOCK = 256
+_BLOCK, _FEW_CATEGORIES = 256, 12
 # _TEST and _UPPER are the halves of a split.
 _SLOT, _NODE, _LEAF, _COUNT, _TEST, _UPPER, _BIN, _QUANTITIES = range(8)
 
@@ -40,12 +40,33 @@ class Walk(NamedTuple):
     reached: Array  # their leaves, numbered within the tree
     walkers: Array  # of a block, those on their way: [one of the quantities below, walker]
     starts: Array  # where each walker's row starts in the bins
+    ranked: Array  # a copy of the bins, with one tree's ranks for categories; optional
 
     @classmethod
-    def for_rows(cls, rows: int) -> "Walk":
+    def for_rows(cls, rows: int, to_rank: Array | None = None) -> "Walk":
         entries, reached = np.empty((2, rows + LANES), np.uint32)
         walkers = aligned_zeros((_QUANTITIES, _BLOCK), np.uint32)
-        return cls(entries, reached, walkers, np.empty(_BLOCK, np.int64))
+        ranked = np.empty((0, 0), np.uint16) if to_rank is None else to_rank.copy()
+        return cls(entries, reached, walkers, np.empty(_BLOCK, np.int64), ranked)
+
+    @classmethod
+    def for_queries(cls, X_binned: Array, seeds: Seeds) -> "Walk":
+        """A few categories are ranked once for each tree. More are looked up at each split."""
+        few = len(X_binned) >= _BLOCK and 0 < (seeds.level_offsets >= 0).sum() <= _FEW_CATEGORIES
+        return cls.for_rows(len(X_binned), X_binned if few else None)
+
+
+@inline
+def rank_levels(X_binned: Array, seeds: Seeds, tree: int, entries: Array, ranked: Array) -> None:
+    """The other columns of `ranked` never change."""
+    ranks, listed = seeds.level_ranks[tree], len(entries)
+    for start in range(0, listed, _BLOCK):
+        for column in range(X_binned.shape[1]):
+            offset = seeds.level_offsets[column]
+            if offset >= 0:
+                for entry in entries[start : min(listed, start + _BLOCK)]:
+                    row = entry & ROW_MASK
+                    ranked[row, column] = ranks[np.uint32(offset + X_binned[row, column])]
 
 
 @inline
@@ -79,11 +100,13 @@ def descend(
     A block of rows moves one level at a time. Nothing branches on the data, so the cache misses of
     many rows overlap. Rows that have arrived stay put until they are half of the block.
     """
-    entries, reached, walkers, starts = walk
-    flat, categorical = X_binned.reshape(X_binned.size), seeds.level_offsets.size > 0
-    ranks = seeds.level_ranks[tree]
+    entries, reached, walkers, starts, ranked = walk
+    flat = (ranked if ranked.size else X_binned).reshape(X_binned.size)
+    ranks, categorical = seeds.level_ranks[tree], seeds.level_offsets.size > 0 and not ranked.size
     for first in range(0, count, _BLOCK):
         active = min(_BLOCK, count - first)
+        if ranked.size:
+            rank_levels(X_binned, seeds, tree, entries[first : first + active], ranked)
         for index in range(0, active, LANES):
             store(walkers[_SLOT], index, convert(lane_numbers() + (first + index), np.uint32))
             store(walkers[_NODE], index, splat(np.uint32, 0))
