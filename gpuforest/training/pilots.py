@@ -28,7 +28,7 @@ _SHAPE_ROWS = 512
 _FIRST_SIZE, _LARGE_LEAF = 5, 400
 _SMALL_TABLE = 2**15  # on a larger one, where small leaves are dear, the search starts higher
 # Rows times trees that cost next to nothing, and the trees that count for a tuning row otherwise.
-_FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**18, 16, 8
+_FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**16, 16, 8
 _MOST_ROWS = 2**18  # in a pilot tree. Beyond that, the best leaf size changes slowly.
 # Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
 _WIDENED = 0.7
