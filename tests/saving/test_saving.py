@@ -15,7 +15,8 @@ import pytest
 import gpuforest
 from tests.common import assert_same, every_kind, fit, make, messy, outputs, smooth
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures/models/format1"
+RELEASED = Path(__file__).parents[1] / "fixtures/models"
+FORMAT_1 = RELEASED / "format1"
 QUERIES = pd.read_csv(FORMAT_1 / "queries.csv")
 
 
@@ -60,17 +61,20 @@ def test_several_outputs_text_labels_and_odd_parameters_survive(path):
         np.testing.assert_array_equal(gpuforest.load(path, "cpu").predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("kind", ["regressor", "classifier", "local", "causal"])
-def test_format_1_opens_on_either_device(kind, device):
-    model = gpuforest.load(FORMAT_1 / f"{kind}.gpuforest", device)
+@pytest.mark.parametrize(
+    "answers", sorted(RELEASED.glob("*/*.npz")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_released_formats_open_on_either_device(answers, device):
+    model = gpuforest.load(answers.with_suffix(".gpuforest"), device)
     assert model.device_.startswith(device)
-    with np.load(FORMAT_1 / f"{kind}.npz") as expected:
+    with np.load(answers) as expected:
         assert_same(outputs(model, QUERIES), dict(expected), atol=1e-8)
 
 
-def test_format_1_without_training_rows_opens(device):
-    model = gpuforest.load(FORMAT_1 / "predict_only.gpuforest", device)
-    with np.load(FORMAT_1 / "regressor.npz") as expected:
+@pytest.mark.parametrize("folder", ["format1", "format2"])
+def test_released_formats_open_without_training_rows(folder, device):
+    model = gpuforest.load(RELEASED / folder / "predict_only.gpuforest", device)
+    with np.load(RELEASED / folder / "regressor.npz") as expected:
         np.testing.assert_allclose(model.predict(QUERIES), expected["predict"])
 
 

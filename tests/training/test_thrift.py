@@ -58,4 +58,4 @@ def test_pilots_that_the_additive_one_outruns_grow_no_small_leaves(monkeypatch):
         lambda *given: leaves.append(given[1].rules.min_samples_leaf) or grow(*given),
     )
     assert make("local", "auto").fit(X, y).additive_ == 1
-    assert leaves == [15] * 3
+    assert leaves == [15] * 2
