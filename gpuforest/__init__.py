@@ -1,7 +1,7 @@
 """Random forests and local linear forests, on a GPU or a CPU."""
 
-import importlib
-from types import ModuleType
+import importlib.metadata
+from typing import Any
 
 from gpuforest.estimators.causal import LocalLinearCausalForest
 from gpuforest.estimators.classifier import RandomForestClassifier
@@ -20,8 +20,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Modules that need an extra are imported when they are first used."""
+    if name == "__version__":
+        return importlib.metadata.version(__name__)
     if name in ("dask", "plot"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -111,11 +111,21 @@ def test_the_tuning_curve_shows_every_trial_and_the_choice(model):
     assert chosen.get_xdata()[0] == model.ridge_
 
 
+def test_a_classifier_gets_its_probabilities_along_a_calendar():
+    frame = pd.DataFrame({"day": pd.date_range("2020-03-01", periods=ROWS, freq="W")})
+    model = RandomForestClassifier(**SETTINGS).fit(frame, np.where(frame.index > 99, "new", "old"))
+    ax = plot.fit_along(model, frame, "day")
+    assert {line.get_label(): line.get_ydata()[0] for line in ax.lines} == {"new": 0, "old": 1}
+    ticks = {tick.get_text(): tick.get_position()[0] for tick in ax.get_xticklabels()}
+    assert ticks["2022"] == pd.Timestamp("2022-01-01").timestamp()
+
+
 def test_mistakes_are_named(model):
     classifier = RandomForestClassifier(**SETTINGS).fit(X, y > 2)
+    twofold = RandomForestClassifier(**SETTINGS).fit(X, NUMBERS > 0.5)
     for message, call in {
         "not one of X's 3 columns": lambda: plot.fit_along(model, X, "c"),
-        "needs a regressor": lambda: plot.fit_along(classifier, X, "a"),
+        "with one output": lambda: plot.fit_along(twofold, X, "a"),
         "not among linear_features_": lambda: plot.slopes_along(model, X, "shop"),
         "has no slopes": lambda: plot.slopes_along(classifier, X, "a"),
         "table of one row": lambda: plot.neighbours(model, X, X[:2]),

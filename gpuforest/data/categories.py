@@ -1,12 +1,13 @@
 """A category's levels: finding them in `fit`, and matching later values to them."""
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 
 from gpuforest.backends.layout import MAX_BIN
-from gpuforest.data.columns import NUMBER_TYPES, ORDERED, Column
+from gpuforest.data.columns import DATES, DURATIONS, NUMBER_TYPES, ORDERED, PACKAGE, Column
 
 type Level = str | float
 
@@ -14,6 +15,7 @@ _LETTER = re.compile(r"[^\W\d_]")
 # Beside letters, digits pass for a number or a date only if they come in groups ("3 Jan 2020") or
 # before a unit ("12 kg"). So "N14228" is a name.
 _GROUPS_OR_UNIT = re.compile(r"\d[\W_]+\w*\W*\d|^\W*\d[\d.,]*\s*[^\W\d]+\W*$")
+_ISO_DATE = re.compile(r"\d{4}-[01]\d-[0-3]\d(?!\d)")
 # With fewer distinct values than this, none need repeat even in a true category.
 _FEWEST_VALUES = 10
 _JUDGED_VALUES = 1000
@@ -48,7 +50,16 @@ def refuse_numbers_as_text(counts: dict[Any, int], label: str) -> None:
     values = list(counts)[:: 1 + len(counts) // _JUDGED_VALUES]
     numeric = list(filter(_looks_numeric, values))
     mostly_digits = len(numeric) >= max(_FEWEST_VALUES, len(values) / 2)
-    if not mostly_digits or 2 * len(numeric) <= sum(counts[value] for value in numeric):
+    if not mostly_digits:
+        return
+    if 2 * len(numeric) <= sum(counts[value] for value in numeric):
+        if all(map(_ISO_DATE.match, numeric)):
+            warnings.warn(
+                f"Column {label} of X holds dates as text, such as {numeric[0]!r}. They repeat, so "
+                "they are a category, and a new date will count as missing. For a trend in time, "
+                "convert it. To keep the category, declare it.",
+                skip_file_prefixes=PACKAGE,
+            )
         return
     others = next((f", beside {value!r}" for value in counts if not _looks_numeric(value)), "")
     raise ValueError(
@@ -90,9 +101,10 @@ def level_numbers(column: Column, levels: dict[Level, int], label: str, strict: 
         seen = list(map(_level, count_values(column, None)))
         texts = [{isinstance(level, str) for level in side} for side in (levels, seen)]
         if all(texts) and not texts[0] & texts[1]:
+            now = column.kind if column.kind in (DATES, DURATIONS) else repr(seen[0])
             raise ValueError(
                 f"Column {label} had levels such as {next(iter(levels))!r} in fit, and now has "
-                f"{seen[0]!r}."
+                f"{now}."
             )
         if strict and (new := [level for level in seen if level not in levels]):
             _refuse_misspelt(new, list(levels), label)

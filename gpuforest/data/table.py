@@ -228,7 +228,7 @@ def read_queries(table: Any, schema: Schema, backend: Backend) -> Array:
     def check(place: int, column: Column) -> Column:
         label, known = schema.label(place), schema.kinds[place] if schema.kinds else None
         if schema.levels[place] is None:
-            column = _not_categorical(column, label)
+            column = _not_categorical(column, label, known)
         changed = (
             known and known != column.kind and {known, column.kind} <= {NUMBERS, DATES, DURATIONS}
         )
@@ -295,13 +295,14 @@ def _few_rows(table: Any, schema: Schema) -> np.ndarray | None:
     return np.array(numbers, np.float64)
 
 
-def _not_categorical(column: Column, label: str) -> Column:
+def _not_categorical(column: Column, label: str, known: str | None = None) -> Column:
+    """`known` is what the column held in fit."""
     if column.distinct is not None:
         column = interpret(column.values, column.distinct, label, categorical=False)
     if column.kind == TEXT:
-        raise ValueError(
-            f"Column {label} of X holds text, but is not among the categorical_features of the fit."
-        )
+        cause = f"held {known} in fit" if known else "is not among the categorical_features"
+        cell = (column.distinct or [""])[0]
+        raise ValueError(f"Column {label} of X holds text, such as {cell!r}, but {cause}.")
     return column
 
 

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
@@ -11,7 +12,7 @@ from sklearn.utils import check_array
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
-from gpuforest.data.columns import read_times
+from gpuforest.data.columns import PACKAGE, read_times
 from gpuforest.data.table import on_device, on_host, unwrapped
 
 
@@ -29,7 +30,23 @@ def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
     return array
 
 
+def warn_of_other_order(X: Any, vectors: dict[str, Any]) -> None:
+    """Rows pair by position, as in scikit-learn, where pandas would pair them by index."""
+    for name, values in vectors.items() if is_pandas_dataframe(X) else ():
+        if not (is_pandas_series(values) or is_pandas_dataframe(values)):
+            continue
+        own, wanted = values.index, X.index
+        if len(own) == len(wanted) and not own.equals(wanted) and own.isin(wanted).all():
+            warnings.warn(
+                f"{name} has the index of X in another order, and rows are paired by position. To "
+                f"pair them by index pass {name}.loc[X.index], and otherwise {name}.to_numpy().",
+                skip_file_prefixes=PACKAGE,
+            )
+
+
 def _unwrap(values: Any, name: str) -> Any:
+    if isinstance(values, str):
+        raise ValueError(f"{name} takes a value for each row, not a name such as {values!r}.")
     if np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains masked values.")
     if issparse(values):
@@ -70,11 +87,11 @@ def read_labels(
         values = backend.to_host(backend.asarray(values))
     try:
         values = np.asarray(values)  # or check_array would round pandas' nullable integers
+        if values.dtype.kind in "mMO" and (values != values).any():
+            raise TypeError("NaN or NaT")
         values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
         if values.dtype == object:
             sorted(set(values.flat))
-        if values.dtype.kind in "mMO" and (values != values).any():
-            raise TypeError("NaT")
     except TypeError as error:
         raise ValueError(f"{name} contains missing values, or mixes text with numbers.") from error
     return _shaped(values, rows, name, several and values.shape[1:] != (1,))
@@ -92,6 +109,8 @@ def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
 
 def read_subset(subset: Any, rows: int) -> np.ndarray:
     """Positions, from those or from a mask. A 0 or a 1 for each row is a mask too."""
+    if isinstance(subset, str):
+        raise ValueError(f"subset takes a mask or positions. Did you mean target={subset!r}?")
     chosen = np.asarray(on_host(subset))
     try:
         if chosen.shape in ((rows,), (rows, 1)) and ((chosen == 0) | (chosen == 1)).all():

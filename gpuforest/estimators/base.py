@@ -28,6 +28,7 @@ from gpuforest.data.table import (
     open_table,
     read_queries,
 )
+from gpuforest.data.vectors import warn_of_other_order
 from gpuforest.estimators.parameters import check_parameters
 from gpuforest.estimators.request import Request, warn_of_gaps
 from gpuforest.forest.growing import SMALLER_FOREST
@@ -99,9 +100,10 @@ class BaseForest(BaseEstimator):
         """State the equation, train its forests, and set the public attributes."""
         raise NotImplementedError
 
-    def _fit_whole(self, X: Any, y: Any, *arguments: Any, **extras: Any) -> Self:
+    def _fit_whole(self, X: Any, y: Any, sample_weight: Any, groups: Any, **extras: Any) -> Self:
         parameters = self.get_params(deep=False)
         check_parameters(parameters, self._tunable)
+        warn_of_other_order(X, {"y": y, "sample_weight": sample_weight, "groups": groups} | extras)
         seed = int(check_random_state(self.random_state).randint(2**32, dtype=np.int64))
 
         def fit_draft(backend: Backend) -> BaseForest:
@@ -115,7 +117,7 @@ class BaseForest(BaseEstimator):
             least = self._most_trees * (24 + 8 * table.shape[1])  # each tree's keys and gains
             refuse_beyond(backend.free_bytes(), least, f"{self._most_trees} trees", SMALLER_FOREST)
             draft.device_ = backend.name
-            draft._model = draft._train(runtime, table, seed, y, *arguments, **extras)
+            draft._model = draft._train(runtime, table, seed, y, sample_weight, groups, **extras)
             for forest in draft._model.forests:
                 del forest.report  # published by now, and it may hold a fit for every row
             return runtime.finished(draft)
@@ -146,6 +148,8 @@ class BaseForest(BaseEstimator):
             if X is None and out_of_bag:
                 yield Request(runtime, model, forest.out_of_bag(runtime), to_host=True)
                 return
+            if X is None:
+                raise ValueError("X is None. For the training rows, out of bag, see predict_oob.")
             table = open_table(X, runtime.backend, mapper.schema)
             self._check_columns(X, table)
             values = read_queries(table, mapper.schema, runtime.backend)

@@ -12,6 +12,7 @@ from gpuforest.data.terms import read_terms
 from gpuforest.data.treatments import Treatment, contrast_names
 from gpuforest.data.vectors import read_numbers, read_subset
 from gpuforest.estimators.base import BaseForest
+from gpuforest.forest.model import Batch, Queries
 from gpuforest.inference import projections
 from gpuforest.inference.averages import average_effect
 from gpuforest.inference.contrast import Contrast
@@ -19,6 +20,8 @@ from gpuforest.inference.overlap import refuse_lone_arm, refuse_selected
 from gpuforest.inference.ranking import rank_average_effect
 from gpuforest.inference.sample import Sample
 from gpuforest.inference.summary import Summary
+
+_COMPARED_ROWS = 32
 
 
 class SummariesMixin(BaseForest):
@@ -104,10 +107,28 @@ class SummariesMixin(BaseForest):
                 f"priorities must have one column, or one for each effect, got {given.shape[1]}."
             )
         given = np.broadcast_to(given, effects.shape)
+        self._refuse_own_fit(given)
         return self._summarise(
             subset,
             lambda contrast, rows, arm: rank_average_effect(contrast, given[rows, arm], target),
         )
+
+    def _refuse_own_fit(self, priorities: np.ndarray) -> None:
+        """In grf, predicting the training rows is out of bag. Here it would rank their noise."""
+        rows = np.unique(np.linspace(0, len(priorities) - 1, _COMPARED_ROWS, dtype=int))
+        with self._request(None, out_of_bag=True) as request:
+            runtime, model = request.runtime, request.model
+            values = runtime.backend.asarray(model.training_values(runtime, rows))
+            X_binned = model.bin_mapper.transform(runtime, values)
+            new = runtime.xp.empty(0, np.int32)
+            queries = Queries(len(rows), lambda span: Batch(X_binned[span], values[span], new))
+            fits = model.estimates(runtime, queries, to_host=True)
+        if np.isclose(abs(priorities[rows]), abs(fits), atol=0).all(axis=0).any():
+            raise ValueError(
+                "priorities are this forest's predictions for its own training rows. They have "
+                "seen the outcomes, and would show a gain where there is none. Predict with a "
+                "forest that was fitted on other rows or groups."
+            )
 
     def _summarise(
         self, subset: Any, summarise: Callable[[Contrast, np.ndarray, int], Summary]

@@ -108,7 +108,7 @@ def _by_trees(
 
 
 def _background(runtime: Runtime, model: FittedModel) -> np.ndarray:
-    """Training rows drawn by weight, as values that the model cannot tell from those they had."""
+    """Training rows, drawn by weight."""
     to_host, first = runtime.backend.to_host, model.first
     clusters = to_host(first.forest.sampling.clusters)
     weights = to_host(first.weights) if first.weights.size else np.ones(len(first.forest.X_binned))
@@ -116,21 +116,7 @@ def _background(runtime: Runtime, model: FittedModel) -> np.ndarray:
     rows = np.random.default_rng(0).choice(
         len(weights), _BACKGROUND_ROWS, p=weights / weights.sum()
     )
-    rows, mapper = runtime.backend.asarray(rows), map_arrays(model.bin_mapper, to_host)
-    X_binned = first.forest.X_binned[rows]
-    values = np.empty(X_binned.shape)
-    for column, (edges, bins) in enumerate(
-        zip(np.split(mapper.edges, mapper.offsets[1:-1]), to_host(X_binned).T, strict=True)
-    ):
-        last = np.nextafter(edges[-1], np.inf) if len(edges) else 0.0
-        values[:, column] = np.r_[np.nan, edges, last][bins]  # each bin's largest value
-    for local in (local for forest in model.forests for local in forest.models):
-        own, gaps = local.features.of_queries(
-            runtime, Batch(X_binned, None, rows), local.data.linear
-        )
-        columns = to_host(local.features.columns)
-        values[:, columns] = np.where(to_host(gaps), values[:, columns], to_host(own))
-    return values
+    return model.training_values(runtime, rows)
 
 
 def _by_masking(

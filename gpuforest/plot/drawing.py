@@ -6,11 +6,12 @@ import matplotlib.pyplot as plt
 import narwhals.stable.v2 as nw
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, num2date
 from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
-from gpuforest.data.columns import DATES, DURATIONS, as_times
+from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, as_times
 from gpuforest.data.sparse import dense
 from gpuforest.data.table import on_host, open_table, read_queries
 from gpuforest.estimators.base import BaseForest
@@ -18,6 +19,8 @@ from gpuforest.estimators.base import BaseForest
 # More points than this hide one another, so a picture draws a random sample.
 _MOST_POINTS = 3000
 _SHORT_LABELS = 40  # characters, in the two longest, that fit side by side above small axes
+_SLANTED = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+_DAY = 86_400  # seconds, in which the model has dates
 
 
 class Table:
@@ -35,6 +38,9 @@ class Table:
 
     def name(self, column: int) -> str:
         return self.schema.names[column] if self.schema.names else f"x{column}"
+
+    def kind(self, column: int) -> str:
+        return self.schema.kinds[column] if self.schema.kinds else NUMBERS
 
     def is_categorical(self, column: int) -> bool:
         return self.schema.levels[column] is not None
@@ -62,8 +68,8 @@ class Table:
         for place, levels in enumerate(self.schema.levels):
             if levels is not None:
                 columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
-            if (kind := self.schema.kinds and self.schema.kinds[place]) in (DATES, DURATIONS):
-                columns[place] = as_times(np.array(columns[place], float), str(kind))
+            if (kind := self.kind(place)) in (DATES, DURATIONS):
+                columns[place] = as_times(np.array(columns[place], float), kind)
         if isinstance(self.table, nw.DataFrame):
             named = dict(zip(self.table.columns, columns, strict=True))
             return nw.from_dict(named, backend=self.table.implementation).to_native()
@@ -75,7 +81,17 @@ class Table:
         axis.set_label_text(self.name(column))
         if levels := self.schema.levels[column]:
             axis.axes.set(**{f"{axis.axis_name}lim": (-0.5, len(levels) - 0.5)})
-            axis.set_ticks(range(len(levels)), list(map(str, levels)))
+            names = list(map(str, levels))
+            crowded = axis.axis_name == "x" and len(names) * max(map(len, names)) > _SHORT_LABELS
+            axis.set_ticks(range(len(levels)), names, **(_SLANTED if crowded else {}))
+        elif self.kind(column) == DATES and len(known := self.known(column)):
+            ends, locator = num2date([known.min() / _DAY, known.max() / _DAY]), AutoDateLocator()
+            days = locator.tick_values(*ends)
+            days = days[(days * _DAY >= known.min()) & (days * _DAY <= known.max())]
+            dates = ConciseDateFormatter(locator)
+            axis.set_ticks(days * _DAY, dates.format_ticks(days))
+            if shared := dates.get_offset():
+                axis.set_label_text(f"{self.name(column)} ({shared})")
 
 
 def one_row(model: BaseForest, table: Any) -> np.ndarray:

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from gpuforest.data.columns import DATES, DURATIONS
 from gpuforest.data.table import on_host
 from gpuforest.data.treatments import contrast_names
 from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.classifier import RandomForestClassifier
 from gpuforest.estimators.effects import BaseEffectForest
 from gpuforest.estimators.local_forest import BaseLocalForest
 from gpuforest.estimators.local_linear import LocalLinearForestRegressor
@@ -25,7 +26,7 @@ _SETTINGS = ("forest", "split_rule", "min_samples_leaf", "additive")  # format 1
 
 
 def fit_along(
-    model: StandardErrorsMixin,
+    model: StandardErrorsMixin | RandomForestClassifier,
     X: Any,
     feature: str | int,
     y: Any = None,
@@ -37,10 +38,11 @@ def fit_along(
     """The prediction or effect as one feature varies and the others stay fixed, with a band.
 
     An honest forest's band is its confidence interval; any other's is its prediction interval.
+    A classifier gets each class's probability, without a band.
 
     Parameters
     ----------
-    model : fitted regressor with one output, or a forest of effects
+    model : fitted forest with one output
     X : table of shape (n, p)
         Gives the feature's range.
     feature : name or position
@@ -54,8 +56,8 @@ def fit_along(
     """
     table = Table(model, X)
     of_effects = isinstance(model, BaseEffectForest)
-    if is_classifier(model) or (model._model.output_shape and not of_effects):
-        raise ValueError("fit_along needs a regressor with one output, or a causal forest.")
+    if getattr(model, "n_outputs_", 1) > 1:
+        raise ValueError("fit_along needs a model with one output.")
     column = table.position(feature)
     grid = np.unique(table.known(column))
     if len(grid) > _GRID_POINTS and not table.is_categorical(column):
@@ -64,6 +66,14 @@ def fit_along(
     rows[:, column] = grid
     queries = table.like(rows)
 
+    ax, style = axes_or_new(ax), "o" if table.is_categorical(column) or len(grid) < 3 else "-"
+    table.describe(ax.xaxis, column)
+    if isinstance(model, RandomForestClassifier):
+        ax.plot(grid, model.predict_proba(queries), style, label=list(map(str, model.classes_)))
+        ax.set_ylabel("probability")
+        add_legend(ax)
+        return ax
+
     fits = np.asarray(model.predict(queries)).reshape(len(grid), -1)
     if isinstance(model, QuantilesMixin) and not model._model.honest:
         kind, bounds = "prediction", model.prediction_interval(queries, level)
@@ -71,16 +81,14 @@ def fit_along(
         kind, bounds = "confidence", model.confidence_interval(queries, level)
     band = f"{100 * level:g}% {kind} interval"
 
-    ax = axes_or_new(ax)
     if y is not None and not of_effects:
         shown = shown_rows(len(table.values))
         ax.scatter(table.spread(column)[shown], np.asarray(on_host(y))[shown], **_CLOUD)
     names = contrast_names(getattr(model, "arms_", None))
-    bounds, style = bounds.reshape(*fits.shape, 2), "o" if table.is_categorical(column) else "-"
+    bounds = bounds.reshape(*fits.shape, 2)
     for arm, name in enumerate(names or ["fit"]):
         (line,) = ax.plot(grid, fits[:, arm], style, label=name)
         add_band(line, *bounds[:, arm].T, label="" if arm else band)
-    table.describe(ax.xaxis, column)
     ax.set_ylabel("effect of the treatment" if of_effects else "prediction")
     add_legend(ax)
     return ax
@@ -131,7 +139,8 @@ def slopes_along(
     table.describe(ax.xaxis, against)
     name, levels = table.name(column), table.schema.levels[column] or []
     dummy = len(levels) == 2
-    ax.set_ylabel(f"{name}: {levels[1]} against {levels[0]}" if dummy else f"slope in {name}")
+    slope = f"slope in {name}" + ", per second" * (table.kind(column) in (DATES, DURATIONS))
+    ax.set_ylabel(f"{name}: {levels[1]} against {levels[0]}" if dummy else slope)
     add_legend(ax)
     return ax
 

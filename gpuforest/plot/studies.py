@@ -50,9 +50,8 @@ def overlap(model: BaseEffectForest, *, ax: Axes | None = None) -> Axes:
             alpha=0.5,
             label=f"{label} ({len(own):,} rows)",
         )
-    ax.set(
-        xlabel="chance of being a control" if several else "propensity", ylabel="share of the arm"
-    )
+    chance = "propensity" if name == "treatment" else f"chance of instrument {doses[1]:g}"
+    ax.set(xlabel="chance of being a control" if several else chance, ylabel="share of the arm")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     add_legend(ax)
     return ax
@@ -86,7 +85,9 @@ def ranking_curve(ranking: Summary, *, level: float = 0.95, ax: Axes | None = No
     bounds = curve.confidence_interval(level).reshape(*gains.shape, 2)
     areas = zip(ranking.terms, *map(np.ravel, ranking), strict=True)
     for arm, (term, area, error) in enumerate(areas):
-        (line,) = ax.plot(shares, gains[:, arm], label=f"{term} = {area:.3g} ± {error:.2g}")
+        (line,) = ax.plot(
+            shares, gains[:, arm], label=f"{term} = {area:.3g} (std. error {error:.2g})"
+        )
         add_band(line, *bounds[:, arm].T)
     ax.axhline(0, color="0.3", linewidth=0.6)
     ax.set(xlabel="share treated, by priority", ylabel="their effect, less the average")

@@ -10,7 +10,7 @@ import numpy as np
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.binning import BinMapper
-from gpuforest.forest.model import Forest, Queries
+from gpuforest.forest.model import Batch, Forest, Queries
 from gpuforest.forest.neighbours import leaf_sizes
 from gpuforest.local.additive import Additive
 from gpuforest.local.model import LocalFits, LocalModel
@@ -179,6 +179,21 @@ class FittedModel:
 
     def y(self, output: int) -> Array:
         return self.first.models[output].data.y if self.whole_y is None else self.whole_y
+
+    def training_values(self, runtime: Runtime, rows: np.ndarray) -> np.ndarray:
+        """These rows of X on the host, as values that the model cannot tell from those they had."""
+        to_host, places = runtime.backend.to_host, runtime.backend.asarray(rows)
+        batch = Batch(self.first.forest.X_binned[places], None, places)
+        edges = np.split(to_host(self.bin_mapper.edges), to_host(self.bin_mapper.offsets)[1:-1])
+        values = np.empty(batch.X_binned.shape)
+        for column, (own, bins) in enumerate(zip(edges, to_host(batch.X_binned).T, strict=True)):
+            last = np.nextafter(own[-1], np.inf) if len(own) else 0.0
+            values[:, column] = np.r_[np.nan, own, last][bins]  # each bin's largest value
+        for local in (local for forest in self.forests for local in forest.models):
+            exact, gaps = map(to_host, local.features.of_queries(runtime, batch, local.data.linear))
+            columns = to_host(local.features.columns)
+            values[:, columns] = np.where(gaps, values[:, columns], exact)
+        return values
 
     def estimates(self, runtime: Runtime, queries: Queries, to_host: bool = False) -> Array:
         """(m, outputs)."""

@@ -1,5 +1,7 @@
 """Text that is not a category, and columns that changed between `fit` and `predict`."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -103,3 +105,12 @@ def test_an_identifier_changes_nothing(kind):
     named = plain.assign(name=names)
     found = [make(kind).fit(X[:200], y[:200]).predict(X[200:]) for X in (plain, named)]
     np.testing.assert_allclose(*found)
+
+
+def test_dates_that_repeat_as_text_are_a_category_with_a_warning():
+    X = pd.DataFrame({"week": pd.date_range("2024", periods=20, freq="W").astype(str).repeat(5)})
+    with pytest.warns(UserWarning, match="'week' of X holds dates as text") as caught:
+        make("regressor").fit(X, np.arange(100))
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        make("regressor").fit(X.astype("category"), np.arange(100))

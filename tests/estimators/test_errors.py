@@ -1,5 +1,7 @@
 """Bad input gets an error that names the cause."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -202,3 +204,32 @@ def test_an_unfitted_model_says_so(kind, tmp_path):
 def test_cuda_never_falls_back():
     with pytest.raises(RuntimeError, match="device='cuda' cannot be used"):
         make("regressor", device="cuda").fit(X, Y)
+
+
+def test_a_series_in_another_order_than_the_frame_is_pointed_out():
+    X, y = smooth()
+    X, y = pd.DataFrame(X), pd.Series(y)
+    with pytest.warns(UserWarning, match="y has the index of X in another order"):
+        make("regressor").fit(X, y.sort_values())
+    with warnings.catch_warnings(action="error"):
+        make("regressor").fit(X[::-1], y[::-1]).fit(X, y.set_axis(y.index + 1))
+
+
+def test_natural_mistakes_name_their_cause():
+    X, y = smooth()
+    X = pd.DataFrame({"a": X[:, 0], "day": pd.date_range("2024", periods=len(y))})
+    model = fit(make("causal"), X, y)
+    for message, call in {
+        "such as '2024-05-01', but held dates in fit": lambda: model.predict(
+            {"a": 0, "day": "2024-05-01"}
+        ),
+        "see predict_oob": lambda: model.predict(None),
+        "Did you mean target='treated'": lambda: model.average_treatment_effect("treated"),
+        "not a name such as 'a'": lambda: fit(model, X, y, groups="a"),
+        "y contains missing": lambda: make("classifier").fit(
+            X, pd.Series(["p", "q", None, "p"] * 50)
+        ),
+        "own training rows": lambda: model.rank_average_treatment_effect(-model.predict(X)),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            call()
