@@ -1,4 +1,4 @@
-"""Seconds of every public call, from arrays and data frames; start-up; and serving latency."""
+"""Seconds of the main calls, from arrays and data frames; start-up; and serving latency."""
 
 import argparse
 import os
@@ -73,7 +73,7 @@ def prepare(name, rows, options, convert=np.asarray):
 
 
 def public_calls(name, model, training, queries, path):
-    """Every call that this estimator has, in an order in which they can run."""
+    """This estimator's calls, in an order in which they can run."""
     calls = {
         "fit": lambda: model.fit(*training),
         "predict, one row": lambda: model.predict(queries[:1]),

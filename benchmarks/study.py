@@ -74,7 +74,7 @@ class Study:
 def _literal(text):
     try:
         return ast.literal_eval(text)
-    except ValueError:
+    except (SyntaxError, ValueError):
         return text
 
 

@@ -120,7 +120,7 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         for line in describe(device):
             print(line, flush=True)
-    except UnusableDevice as error:
+    except (UnusableDevice, ValueError) as error:
         print(f"FAILED: {error}")
         return 1
 

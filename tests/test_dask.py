@@ -127,6 +127,11 @@ def test_classifier_from_chunks_of_unknown_size(client):
         assert_same_array(lazy, getattr(expected, method)(X[kept]))
 
 
+def test_a_classifier_with_two_outputs(client):
+    model = RandomForestClassifier(**SETTINGS).fit(X, X[:, :2] > 0.5)
+    assert_same_array(gpuforest.dask.predict(model, da.from_array(X, (150, -1))), model.predict(X))
+
+
 def test_a_cuda_worker_grows_and_predicts_the_same(cuda):
     """The worker is a thread, because the host harness lives in this process."""
     model = LocalLinearForestRegressor(

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest.backends import get_backend
+from gpuforest.data.records import is_records
 from gpuforest.data.sparse import dense
 from gpuforest.data.table import on_host, open_table, read_training
 
@@ -19,7 +20,7 @@ def read_terms(X: Any, rows: int) -> Callable[[np.ndarray], tuple[np.ndarray, li
     backend, X = get_backend("cpu"), on_host(X)
     if isinstance(series := nw.from_native(X, series_only=True, pass_through=True), nw.Series):
         X = series.alias(series.name or "x0").to_frame().to_native()
-    elif np.ndim(X) == 1:
+    elif not is_records(X) and np.ndim(X) == 1:
         X = np.asarray(X)[:, None]
     table = open_table(X, backend)
     if table.shape[0] != rows:

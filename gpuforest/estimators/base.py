@@ -1,6 +1,5 @@
 """What every estimator shares: a fit that is all or nothing, and the way queries come and go."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,14 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuforest.backends import get_backend, run_on
-from gpuforest.backends.interface import Backend, UnusableDevice
+from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
-from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, refuse_beyond
 from gpuforest.data.records import Records
 from gpuforest.data.sparse import dense
@@ -30,30 +27,24 @@ from gpuforest.data.table import (
 )
 from gpuforest.data.vectors import warn_of_other_order
 from gpuforest.estimators.parameters import check_parameters
-from gpuforest.estimators.request import Request, warn_of_gaps
+from gpuforest.estimators.persistence import PersistentEstimator
+from gpuforest.estimators.request import Request
 from gpuforest.forest.growing import SMALLER_FOREST
 from gpuforest.forest.model import Batch, Queries
 from gpuforest.forest.neighbours import weight_matrix
-from gpuforest.saving.archive import write_archive
-from gpuforest.saving.format import Saved, pack
 from gpuforest.training.fitted import FittedModel
 from gpuforest.training.settings import MOST_TREES
 
 
-class BaseForest(BaseEstimator):
+class BaseForest(PersistentEstimator):
     n_estimators: int | str
-    device: str
     n_jobs: int | None
-    random_state: Any
     categorical_features: Any
     max_memory: float | None
     verbose: bool | int | str
 
-    device_: str
     n_features_in_: int
-    _model: FittedModel
     _executor: Callable[..., Iterable[Any]] | None = None
-    _kind: ClassVar[str]  # what a saved file calls this estimator
     _tunable: ClassVar[tuple[str, ...]] = ()
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
@@ -155,12 +146,7 @@ class BaseForest(BaseEstimator):
             values = read_queries(table, mapper.schema, runtime.backend)
 
             def batch(span: slice) -> Batch:
-                new = runtime.xp.empty(0, np.int32)
-                if forest.means.size:  # a random forest reads no values
-                    X_binned = mapper.bins(runtime, values[span])
-                    return Batch(X_binned, X_binned[:, :0], new)
-                loaded = mapper.load(runtime, values[span])
-                return Batch(mapper.transform(runtime, loaded), loaded, new)
+                return Batch.of(runtime, mapper, values[span], bins_only=forest.means.size > 0)
 
             yield Request(runtime, model, Queries(values.shape[0], batch), not on_device(X), values)
 
@@ -176,11 +162,6 @@ class BaseForest(BaseEstimator):
                 f"Out of place: {moved}"
             )
         validate_data(self, native(table), reset=False, skip_check_array=True)
-
-    def predict_oob(self) -> Array:
-        """Predict each training row from the trees that did not draw it, or NaN if all did."""
-        with self._request(None, out_of_bag=True) as request:
-            return warn_of_gaps(request.estimates(), "out-of-bag prediction")
 
     def apply(self, X: Any) -> Array:
         """The leaf (m, trees) that each row lands in, numbered from the left within its tree."""
@@ -232,65 +213,6 @@ class BaseForest(BaseEstimator):
 
     def _output_names(self) -> list[str] | None:
         return None
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `gpuforest.load` opens. It holds the training rows."""
-        check_is_fitted(self)
-        self._save(path, self._on_host(self._model))
-
-    def _save(
-        self, path: str | os.PathLike[str], model: FittedModel, omit: tuple[str, ...] = ()
-    ) -> None:
-        if "_kind" not in vars(type(self)):
-            raise TypeError(
-                f"A saved file holds no code, so a {type(self).__name__} would open as the class "
-                "that it derives from. Pickle it instead."
-            )
-        parameters = self.get_params(deep=False)
-        # A generator and a function are not data, and only matter to a later fit.
-        if isinstance(self.random_state, np.random.RandomState):
-            parameters["random_state"] = None
-        if callable(parameters.get("oob_score")):
-            parameters["oob_score"] = True
-        attributes = {
-            name: value
-            for name, value in vars(self).items()
-            if name.endswith("_") and name not in omit
-        }
-        write_archive(path, pack(Saved(self._kind, parameters, attributes, model)))
-
-    def _on_host(self, model: FittedModel) -> FittedModel:
-        backend = get_backend(self.device_)
-        with backend.activate():
-            return map_arrays(model, backend.to_host)
-
-    def _adopt(self, model: FittedModel, device: str) -> None:
-        """Take a model that is on the host."""
-
-        def upload(backend: Backend) -> None:
-            # Numba would compile everything again for arrays that are read-only, or mapped.
-            self._model = map_arrays(
-                model, lambda array: backend.asarray(np.require(array, None, ["W", "E"]))
-            )
-            backend.synchronize()
-            self.device_ = backend.name
-
-        run_on(device, upload)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_model" in state:
-            state["_model"] = self._on_host(self._model)
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_model" in state:
-            # A model from a GPU must still open without one, and in a worker that was forked.
-            try:
-                self._adopt(self._model, self.device)
-            except UnusableDevice:
-                self._adopt(self._model, "auto")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,8 @@ class LocalLinearCausalForest(BaseEffectForest):
 
     Parameters are those of `LocalLinearForestRegressor`, without `split_rule`, `additive`,
     `n_stages`, `blend` and `honest`. `min_samples_leaf` counts the rows on each side of a node's
-    mean treatment, and "auto" is the fourth root of n, or less for a rare arm.
+    mean treatment, and "auto" is the fourth root of the rows or groups. That is at least 5, but
+    less for a rare arm and up to four times as much for a weak instrument.
     ``linear_features=[]`` gives the plain causal forest.
 
     Attributes

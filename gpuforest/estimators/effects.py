@@ -7,7 +7,6 @@ from gpuforest.data.dataset import Dataset
 from gpuforest.data.table import on_host, open_table
 from gpuforest.data.vectors import read_weights
 from gpuforest.estimators.local_forest import BaseLocalForest
-from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.estimators.summaries import SummariesMixin
 from gpuforest.training.blending import train_forests
 from gpuforest.training.fitted import FittedModel
@@ -19,7 +18,7 @@ _HONESTY_FRACTION = 0.75
 _SCORING_TREES = 500  # of the forest whose centring `score` uses, whichever model it scores
 
 
-class BaseEffectForest(BaseLocalForest, StandardErrorsMixin, SummariesMixin):
+class BaseEffectForest(BaseLocalForest, SummariesMixin):
     def __init__(
         self,
         n_estimators: int | str = "auto",

@@ -37,7 +37,9 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Any:
     with Path(path).open("rb") as file:
         try:
             kind, parameters, attributes, model = unpack(read_archive(file))
-            estimator = {each._kind: each for each in _ESTIMATORS}[kind](**parameters)
+            if kind not in (known := {each._kind: each for each in _ESTIMATORS}):
+                raise ValueError(f"its kind, {kind!r}, needs a newer gpuforest")
+            estimator = known[kind](**parameters)
             has_means = model.first.forest.means.size > 0
             require(has_means == isinstance(estimator, BaseRandomForest), "leaf values")
             require(all(name.endswith("_") and name[0] != "_" for name in attributes), "attributes")

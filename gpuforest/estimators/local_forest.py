@@ -23,7 +23,7 @@ class BaseLocalForest(BaseForest):
 
     @property
     def _bare(self) -> bool:
-        """Whether this is one of the papers' forests, to which "auto" adds nothing."""
+        """Whether this is one of the papers' forests, to which "auto" adds no stage or curve."""
         plain = not isinstance(self.linear_features, str) and len(self.linear_features) == 0
         return plain or not isinstance(self.ridge, str)
 

@@ -148,7 +148,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         if len(forests) > 1 or first.additive:
             model.whole_y = y[:, 0]
             model.bounds = local.bounds and prediction_bounds(model.whole_y, local.support)
-        one_fit = len(stages) == 1 and not first.additive
+        one_fit = len(stages) == 1 and not first.additive and first.share == 1
         model.local_slopes = one_fit and not isinstance(self.ridge, str)
         return model
 
@@ -178,7 +178,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
 
         A slope is the difference of two predictions, a short step to either side of the query, so
         it takes two predictions for each feature. A dummy's is from 0 to 1. With a given
-        `ridge`, one stage and no additive model, slopes are the local fit's coefficients instead.
+        `ridge`, one stage, no additive model and no blend, they are the local fit's coefficients.
 
         Parameters
         ----------

@@ -1,7 +1,7 @@
 """Checks of the estimators' parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -41,7 +41,7 @@ _NOT_NEGATIVE = _real("a finite number of at least 0", lambda value: 0 <= value 
 _FLAG: _Check = "True or False", lambda value: isinstance(value, bool | np.bool_)
 _COLUMNS: _Check = (
     "a list of columns",
-    lambda value: np.iterable(value) and not isinstance(value, str),
+    lambda value: isinstance(value, Collection) and not isinstance(value, str),
 )
 
 # `device` and `criterion` are checked where they are used.

@@ -11,7 +11,7 @@ from gpuforest.backends import get_backend
 from gpuforest.data.terms import read_terms
 from gpuforest.data.treatments import Treatment, contrast_names
 from gpuforest.data.vectors import read_numbers, read_subset
-from gpuforest.estimators.base import BaseForest
+from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.forest.model import Batch, Queries
 from gpuforest.inference import projections
 from gpuforest.inference.averages import average_effect
@@ -24,7 +24,7 @@ from gpuforest.inference.summary import Summary
 _COMPARED_ROWS = 32
 
 
-class SummariesMixin(BaseForest):
+class SummariesMixin(StandardErrorsMixin):
     """All take the weights and groups of `fit`. With several arms, results have a last axis for
     the arms after the control.
     """
@@ -118,10 +118,8 @@ class SummariesMixin(BaseForest):
         rows = np.unique(np.linspace(0, len(priorities) - 1, _COMPARED_ROWS, dtype=int))
         with self._request(None, out_of_bag=True) as request:
             runtime, model = request.runtime, request.model
-            values = runtime.backend.asarray(model.training_values(runtime, rows))
-            X_binned = model.bin_mapper.transform(runtime, values)
-            new = runtime.xp.empty(0, np.int32)
-            queries = Queries(len(rows), lambda span: Batch(X_binned[span], values[span], new))
+            values, mapper = model.training_values(runtime, rows), model.bin_mapper
+            queries = Queries(len(rows), lambda span: Batch.of(runtime, mapper, values[span]))
             fits = model.estimates(runtime, queries, to_host=True)
         if np.isclose(abs(priorities[rows]), abs(fits), atol=0).all(axis=0).any():
             raise ValueError(

@@ -63,10 +63,11 @@ class TreesMixin(BaseForest):
         """
         check_is_fitted(self)
         if self._model.estimators is None:
-            self._model.estimators = scikit_learn.fitted_trees(
-                self, self._spelt_out(statistics=True)
-            )
+            self._model.estimators = self._new_estimators()
         return list(self._model.estimators)
+
+    def _new_estimators(self) -> list[Any]:
+        return scikit_learn.fitted_trees(self, self._spelt_out(statistics=True))
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -118,7 +119,7 @@ class TreesMixin(BaseForest):
         check_is_fitted(self)
         trees.refuse_weights(self._model)
         trees.refuse_float32(self._on_host(self._model))
-        return scikit_learn.fitted_forest(self, self.estimators_)
+        return scikit_learn.fitted_forest(self, self._new_estimators())
 
     def as_onnx(self) -> Any:
         """This forest as a graph whose input "X" is float32. It needs the extra `onnx`."""
@@ -132,4 +133,5 @@ class TreesMixin(BaseForest):
 
         check_is_fitted(self)
         trees.refuse_weights(self._model)
-        return treelite.sklearn.import_model(scikit_learn.fitted_forest(self, self.estimators_))
+        forest = scikit_learn.fitted_forest(self, self._new_estimators())
+        return treelite.sklearn.import_model(forest)

@@ -72,10 +72,8 @@ def _by_trees(
         map_arrays(fitted.forest, to_host),
         to_host(fitted.sizes(runtime)).astype(np.float64),
     )
-    X_binned = mapper.bins(runtime, values)
-    found = to_host(
-        fitted.forest.find(runtime, Batch(X_binned, None, runtime.xp.empty(0, np.int32)))
-    )
+    batch = Batch.of(runtime, mapper, values, bins_only=True)
+    X_binned, found = batch.X_binned, to_host(fitted.forest.find(runtime, batch))
     totals, (keys, level_offsets, level_ranks) = (
         leaf_totals(forest.means, sizes, fitted.outputs),
         forest.seeds,
@@ -132,12 +130,8 @@ def _by_masking(
 
         def predict(mixed: np.ndarray) -> np.ndarray:
             def batch(span: slice) -> Batch:
-                loaded = mapper.load(
-                    runtime, np.take_along_axis(ascending, mixed[span].astype(np.intp), axis=0)
-                )
-                return Batch(
-                    mapper.transform(runtime, loaded), loaded, runtime.xp.empty(0, np.int32)
-                )
+                cells = np.take_along_axis(ascending, mixed[span].astype(np.intp), axis=0)
+                return Batch.of(runtime, mapper, cells)
 
             return model.estimates(runtime, Queries(len(mixed), batch), to_host=True)
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest.backends.layout import Array, Leaves, Sampling, Seeds, Trees
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.binning import BinMapper
 
 
 class Batch(NamedTuple):
@@ -16,6 +17,16 @@ class Batch(NamedTuple):
     X_binned: Array
     values: Array | None  # their raw columns; None for training rows, which a model has already
     rows: Array  # the training rows that they are, if they are taken out of bag; optional
+
+    @classmethod
+    def of(cls, runtime: Runtime, mapper: BinMapper, rows: Any, bins_only: bool = False) -> "Batch":
+        """New queries, from rows of numbers."""
+        new = runtime.xp.empty(0, np.int32)
+        if bins_only:
+            X_binned = mapper.bins(runtime, rows)
+            return cls(X_binned, X_binned[:, :0], new)
+        values = mapper.load(runtime, rows)
+        return cls(mapper.transform(runtime, values), values, new)
 
     def take(self, places: Array) -> "Batch":
         values = None if self.values is None else self.values[places]

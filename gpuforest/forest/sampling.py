@@ -103,3 +103,8 @@ def some_rows(runtime: Runtime, clusters: Array, n_rows: int, most: int, seed: l
     places = np.sort(np.random.default_rng(seed).choice(count, min(most, count), replace=False))
     places = runtime.backend.asarray(places)
     return (places if kept is None else kept[places]).astype(np.int32)
+
+
+def weights_of(runtime: Runtime, weights: Array, rows: Array) -> np.ndarray:
+    """On the host: these rows' case weights, which are optional."""
+    return runtime.backend.to_host(weights[rows]) if weights.size else np.ones(len(rows))

@@ -12,6 +12,7 @@ _TERMS = {
     "control": "effect on the controls",
     "overlap": "effect on the overlap",
 }
+_BEYOND_CHANCE = 1.5  # as a ratio of two standard errors, from about ten groups on
 
 
 def average_effect(contrast: Contrast, target: str) -> Summary:
@@ -54,7 +55,9 @@ def _on_one_arm(contrast: Contrast, side: int) -> tuple[float, float]:
     own, odds = (each / (sample.weights @ each) for each in (own, odds))
     mean = sample.weights @ (own * contrast.effects)
     corrections = side * (own - odds) * contrast.residuals / contrast.step
-    mean_error = np.hypot.reduce(sample.weights * own * (contrast.effects - mean))
-    return mean + sample.weights @ corrections, np.hypot(
-        mean_error, sample.error_of_sum(corrections)
-    )
+    # grf takes the effects as independent. So do we, unless their groups plainly make them alike.
+    spread = own * (contrast.effects - mean)
+    by_row, by_group = np.hypot.reduce(sample.weights * spread), sample.error_of_sum(spread)
+    mean_error = by_group if by_group > _BEYOND_CHANCE * by_row else by_row
+    error = np.hypot(mean_error, sample.error_of_sum(corrections))
+    return mean + sample.weights @ corrections, error

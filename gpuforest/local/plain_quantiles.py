@@ -14,7 +14,7 @@ from gpuforest.backends.layout import Array, Neighbourhoods
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch, Forest, Queries
 from gpuforest.forest.neighbours import VISIT_BYTES, map_neighbourhoods
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.quantiles import NEVER_OUT_OF_BAG
 
 _UNIT = 2.0**40  # a row's whole weight, as an integer. A batch of 2**22 rows sums within an int64.
@@ -42,7 +42,7 @@ class Residuals:
     @classmethod
     def of(cls, runtime: Runtime, forest: Forest, residuals: Array, weights: Array) -> "Residuals":
         """`residuals` are NaN for rows that are never out of bag, which then hardly count."""
-        backend, xp, n_rows = runtime.backend, runtime.xp, len(residuals)
+        xp, n_rows = runtime.xp, len(residuals)
         most = int(np.clip(_CALIBRATION_VISITS / forest.visits, *_CALIBRATION_ROWS))
         seed = [int(forest.seeds.keys[0, 0]), Stream.CALIBRATION_ROWS]
         rows = some_rows(runtime, forest.sampling.clusters, n_rows, most, seed)
@@ -69,7 +69,7 @@ class Residuals:
 
         batches = made._map(runtime, forest, forest.out_of_bag(runtime, rows), rank)
         made.ranks = runtime.stack(batches, len(rows), to_host=True)
-        made.rank_weights = backend.to_host(weights[rows]) if weights.size else np.ones(len(rows))
+        made.rank_weights = weights_of(runtime, weights, rows)
         return made
 
     def quantiles(

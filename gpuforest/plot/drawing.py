@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, as_times
+from gpuforest.data.records import Records
 from gpuforest.data.sparse import dense
 from gpuforest.data.table import on_host, open_table, read_queries
 from gpuforest.estimators.base import BaseForest
@@ -70,8 +71,10 @@ class Table:
                 columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
             if (kind := self.kind(place)) in (DATES, DURATIONS):
                 columns[place] = as_times(np.array(columns[place], float), kind)
-        if isinstance(self.table, nw.DataFrame):
+        if isinstance(self.table, nw.DataFrame | Records):
             named = dict(zip(self.table.columns, columns, strict=True))
+            if isinstance(self.table, Records):
+                return named
             return nw.from_dict(named, backend=self.table.implementation).to_native()
         return (
             values if self.schema.is_numeric else np.array([np.array(c, object) for c in columns]).T

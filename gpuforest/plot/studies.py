@@ -85,9 +85,7 @@ def ranking_curve(ranking: Summary, *, level: float = 0.95, ax: Axes | None = No
     bounds = curve.confidence_interval(level).reshape(*gains.shape, 2)
     areas = zip(ranking.terms, *map(np.ravel, ranking), strict=True)
     for arm, (term, area, error) in enumerate(areas):
-        (line,) = ax.plot(
-            shares, gains[:, arm], label=f"{term} = {area:.3g} (std. error {error:.2g})"
-        )
+        (line,) = ax.plot(shares, gains[:, arm], label=f"{term} = {area:.3g} (SE {error:.2g})")
         add_band(line, *bounds[:, arm].T)
     ax.axhline(0, color="0.3", linewidth=0.6)
     ax.set(xlabel="share treated, by priority", ylabel="their effect, less the average")

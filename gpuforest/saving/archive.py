@@ -31,14 +31,14 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
             stored[name] = array
         else:
             aliases[name] = first_names[id(array)]
-    document = json.dumps(archive.fields | {"aliases": aliases})
+    document = np.frombuffer(json.dumps(archive.fields | {"aliases": aliases}).encode(), np.uint8)
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():  # before there is anything to read
                 shutil.copymode(target, draft)
-            np.savez(file, document=np.frombuffer(document.encode(), np.uint8), **stored)
+            np.savez(file, allow_pickle=False, document=document, **stored)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

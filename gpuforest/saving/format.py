@@ -293,7 +293,7 @@ def _unpack_equation(fields: dict[str, Any], arrays: Arrays, weights: np.ndarray
 
 def _pack_value(value: Any, name: str, arrays: Arrays) -> Any:
     """A parameter or public attribute as JSON. `name` is free for an array."""
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, np.ndarray):

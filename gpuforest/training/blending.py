@@ -18,7 +18,7 @@ import numpy as np
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedForest
 from gpuforest.training.outliers import tame_outcomes
@@ -141,7 +141,7 @@ def _best_blend(
     rows = some_rows(runtime, data.clusters, len(y), most, [seed, Stream.TUNING_ROWS])
     fits, to_host = local.predict_oob(runtime, rows), runtime.backend.to_host
     residuals, changes = (to_host(each[rows] - fits)[:, 0] for each in (y, plain_fits))
-    weights = to_host(data.weights[rows]) if data.weights.size else np.ones(len(rows))
+    weights = weights_of(runtime, data.weights, rows)
     known = ~np.isnan(changes)
     residuals, changes, weights = residuals[known], changes[known], weights[known]
     if not (spread := weights @ changes**2) > 0:

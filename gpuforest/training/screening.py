@@ -15,7 +15,7 @@ from gpuforest.training.importances import as_shares
 
 # A local fit's cost grows with the square of its features. Screening has a cost too, so it starts
 # only where it drops a good few.
-_UNSCREENED, _SCREENED = 40, 32
+UNSCREENED, _SCREENED = 40, 32
 _LINEAR_CELLS = 2**22  # rows times columns in the greedy fit
 _SHALLOW_TREES, _SHALLOW_LEAVES = 16, 200
 _LEAST_LEAF = 5
@@ -49,7 +49,7 @@ def choose_features(
                 "other than two levels."
             )
         columns = chosen
-    elif wanted == "auto" and len(columns) > _UNSCREENED:
+    elif wanted == "auto" and len(columns) > UNSCREENED:
         columns = _screen(runtime, data, spec, equation, columns, rows, seed)
     if len(columns) > MAX_LINEAR_FEATURES:
         raise ValueError(

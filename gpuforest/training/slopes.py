@@ -14,7 +14,7 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, spans
 from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.forest.model import Batch, Queries
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.model import LEAST_SLOPE_KEPT, LIGHT_PENALTY
 from gpuforest.training.fitted import FittedModel
 
@@ -67,7 +67,7 @@ def _survey(runtime: Runtime, model: FittedModel) -> tuple[np.ndarray, np.ndarra
     gaps = to_host(local.features.gaps(forest.X_binned[rows]))
     fits = model.estimates(runtime, forest.out_of_bag(runtime, rows))[:, 0]
     residuals = np.nan_to_num(to_host(model.y(0)[rows] - fits))
-    weights = to_host(local.data.weights[rows]) if local.data.weights.size else np.ones(len(rows))
+    weights = weights_of(runtime, local.data.weights, rows)
     owners = to_host(clusters[rows] if clusters.size else rows)
     trends, errors = _trends(values.astype(np.float64), residuals, weights / weights.sum(), owners)
     # The noise of a sample, beyond that of the whole table, would only be added to the slopes.

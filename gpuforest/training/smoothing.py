@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.additive import Additive, Terms
 from gpuforest.local.model import LocalModel
 from gpuforest.training.bases import ALL_LEVELS, Basis, broken_line, knot_count, level_effects
@@ -44,7 +44,7 @@ def fit_additive(
         return None
     most = int(np.clip(_PRODUCTS / len(columns) ** 2, *_SAMPLE_ROWS))
     rows = some_rows(runtime, data.clusters, len(data.X_binned), most, seed)
-    weights = to_host(data.weights[rows]) if data.weights.size else np.ones(len(rows))
+    weights = weights_of(runtime, data.weights, rows)
     y = to_host(model.data.y[rows]) - model.y_origin
     y -= np.average(y, weights=weights)
     if (scale := scipy.linalg.norm(np.sqrt(weights / weights.sum()) * y)) == 0:

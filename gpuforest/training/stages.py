@@ -17,7 +17,7 @@ import scipy.linalg
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.model import Batch, Queries
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedForest
 from gpuforest.training.pilots import NOISY_LEAF
@@ -127,7 +127,7 @@ def _rehearse(
         return 1
     rehearsals = [_errors(runtime, data, settings, first, *split) for split in splits]
     held, clusters = np.concatenate([held for _, held in splits]), to_host(data.clusters)
-    weights = to_host(data.weights)[held] if data.weights.size else np.ones(len(held))
+    weights = weights_of(runtime, data.weights, runtime.backend.asarray(held))
     owners = np.unique(clusters[held] if clusters.size else held, return_inverse=True)[1]
 
     def next_errors() -> np.ndarray:

@@ -12,6 +12,7 @@ from gpuforest.data.dataset import Dataset
 from gpuforest.forest.growing import ForestSpec, grow_forest
 from gpuforest.forest.levels import Categories
 from gpuforest.forest.model import Forest
+from gpuforest.forest.neighbours import whole_leaves
 from gpuforest.forest.sampling import Stream, subsample, tree_keys
 from gpuforest.local.equation import Equation, residual_splits
 from gpuforest.local.features import Features, for_splitting, read_features
@@ -30,6 +31,7 @@ from gpuforest.training.tuning import Tuner, tuning_rows
 _MOST_DRAWN, _STAND_IN_TREES = 0.75, 128
 # A forest falls short of its pilot's forecast if it is worse by this share and two standard errors.
 _SHORTFALL = 0.02
+_COMPARED_TREES = 16  # which between them have drawn nearly every row
 _ORIGIN_ROWS = 1000  # whose median is a typical y
 
 
@@ -66,6 +68,8 @@ def train_random_forest(
         weight = settings.min_weight_fraction_leaf * _tree_weight(runtime, data, spec.sampling)
         spec = spec.with_rules(min_leaf_weight=float(weight))
     spec = replace(spec, leaf_means=True, pruning=settings.pruning)
+    if earlier is not None and equation.classes:
+        _refuse_other_targets(runtime, spec, earlier)
     first = None if earlier is None else runtime.backend.to_host(earlier.seeds.keys)
     keys = tree_keys(settings.seed, Stream.FOREST, settings.n_trees, first)
     if earlier is None:
@@ -88,6 +92,14 @@ def train_random_forest(
     fitted = FittedForest(forest, models, data.weights, spec.rules.channels)
     fitted.report = Report(as_shares(as_shares(gains).sum(axis=0)), spec.rules.min_samples_leaf)
     return fitted
+
+
+def _refuse_other_targets(runtime: Runtime, spec: ForestSpec, earlier: Forest) -> None:
+    """A classifier keeps no labels, but its leaves' means show what they were."""
+    some = replace(earlier).first(_COMPARED_TREES)
+    means = runtime.backend.leaf_means(whole_leaves(runtime, some), spec.training, spec.rules)
+    if not runtime.xp.allclose(means, earlier.means[: len(means)]):
+        raise ValueError("warm_start adds trees on the same training rows, but y changed.")
 
 
 def _tree_weight(runtime: Runtime, data: Dataset, sampling: Sampling) -> float:

@@ -10,7 +10,7 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
-from gpuforest.forest.sampling import Stream, some_rows
+from gpuforest.forest.sampling import Stream, some_rows, weights_of
 from gpuforest.local.model import LocalFits, LocalModel
 from gpuforest.local.systems import Penalty
 from gpuforest.training.out_of_bag import OutOfBagFits
@@ -158,7 +158,4 @@ class Tuner:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        weights = self.model.data.weights
-        if not weights.size:
-            return np.ones(len(self.rows))
-        return self.runtime.backend.to_host(weights[self.rows])
+        return weights_of(self.runtime, self.model.data.weights, self.rows)

@@ -90,3 +90,18 @@ def test_estimators_follow_a_new_fit_and_stay_out_of_pickles():
     np.testing.assert_allclose(
         np.mean([tree.predict(X) for tree in model], axis=0), model.predict(X)
     )
+
+
+def test_a_warm_start_refuses_other_labels():
+    X, y = smooth()
+    model = make("classifier", 4, warm_start=True).fit(X, y > 1).set_params(n_estimators=8)
+    with pytest.raises(ValueError, match="y changed"):
+        model.fit(X, y <= 1)
+    assert len(model.fit(X, y > 1)) == 8
+
+
+def test_an_export_shares_no_tree_with_the_next():
+    X, y = smooth()
+    model = make("regressor", 4).fit(X, y)
+    model.as_sklearn().estimators_[0].tree_.value[:] = 0
+    np.testing.assert_allclose(model.as_sklearn().predict(X), model.predict(X))

@@ -254,3 +254,12 @@ def test_a_rare_arm_gives_no_wild_effects():
     y = t + rng.normal(size=2500)
     model = make("causal", 120).fit(X, y, t, propensity=propensity, outcome_mean=propensity)
     assert abs(model.effects_ - 1).max() < 4
+
+
+def test_the_error_on_the_treated_allows_for_effects_that_go_by_group():
+    rng, groups = np.random.default_rng(0), np.arange(1000) % 20
+    x, t = rng.normal(size=20)[groups], rng.integers(2, size=1000)
+    model = make("causal", 4, ridge=1.0).fit(x[:, None], t * x, t, groups=groups, propensity=0.5)
+    model.effects_, model.outcome_mean_ = x, x / 2  # the truth, which leaves no residual
+    _, error = model.average_treatment_effect(target="treated")
+    assert error == pytest.approx(x[:20].std(ddof=1) / np.sqrt(20), rel=0.15)

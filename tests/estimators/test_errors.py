@@ -218,7 +218,7 @@ def test_a_series_in_another_order_than_the_frame_is_pointed_out():
 def test_natural_mistakes_name_their_cause():
     X, y = smooth()
     X = pd.DataFrame({"a": X[:, 0], "day": pd.date_range("2024", periods=len(y))})
-    model = fit(make("causal"), X, y)
+    model, gappy = fit(make("causal"), X, y), pd.Series(["p", "q", None, "p"] * 50)
     for message, call in {
         "such as '2024-05-01', but held dates in fit": lambda: model.predict(
             {"a": 0, "day": "2024-05-01"}
@@ -226,9 +226,7 @@ def test_natural_mistakes_name_their_cause():
         "see predict_oob": lambda: model.predict(None),
         "Did you mean target='treated'": lambda: model.average_treatment_effect("treated"),
         "not a name such as 'a'": lambda: fit(model, X, y, groups="a"),
-        "y contains missing": lambda: make("classifier").fit(
-            X, pd.Series(["p", "q", None, "p"] * 50)
-        ),
+        "y contains missing": lambda: make("classifier").fit(X, gappy),
         "own training rows": lambda: model.rank_average_treatment_effect(-model.predict(X)),
     }.items():
         with pytest.raises(ValueError, match=message):

@@ -319,3 +319,10 @@ def test_exported_trees_know_a_category_of_two_numbers():
 def test_200_honest_trees_on_100_000_rows_take_under_64_mb(path):
     make("local", 200, honest=True, min_samples_leaf=2).fit(*smooth(100_000, 20)).save(path)
     assert path.stat().st_size < 64e6
+
+
+def test_labels_of_numpys_own_string_type_survive(path):
+    X, y = smooth()
+    model = make("classifier").fit(X, np.where(y > 1, "high", "low").astype("T"))
+    model.save(path)
+    assert gpuforest.load(path, "cpu").predict(X).tolist() == model.predict(X).tolist()

@@ -63,3 +63,9 @@ def test_a_large_table_has_a_blend_where_a_few_rows_have_much_of_the_error():
     model = make("local", 8, min_samples_leaf=100, additive=0, n_stages=1, split_rule="cart")
     assert model.fit(X, y + noise).blend_ > 0.5
     assert model.fit(X, X[:, 1] + noise).blend_ == 0
+
+
+def test_slopes_are_those_of_the_blend():
+    x = np.linspace(0, 1, 400)[:, None]
+    model = make("local", ridge=1e9, penalty="moment", blend=1.0).fit(x, 3 * x[:, 0])
+    assert model.predict_slopes([[0.5]])[0, 0] == pytest.approx(3, rel=0.1)
