@@ -23,14 +23,14 @@ class EffectsForest(BaseLocalForest, StandardErrorsMixin):
     __init__ = LocalLinearForestRegressor.__init__
 
     def fit(self, X, y, T, Z=None, sample_weight=None):
-        return self._fit_whole(X, y, sample_weight, T, Z)
+        return self._fit_whole(X, y, sample_weight, None, T=T, Z=Z)
 
-    def _train(self, runtime, table, seed, y, weights, *factors):
+    def _train(self, runtime, table, seed, y, weights, groups, T, Z):
         y, weights, T, Z = (
             None if array is None else runtime.backend.asarray(array)
-            for array in (y[:, None], weights, *factors)
+            for array in (y[:, None], weights, T, Z)
         )
-        data = Dataset.read(runtime, table, self.categorical_features, weights, None)
+        data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         settings = self._settings(seed, leaf_sizes=(10,), honesty_fraction=0.75)
         forest = train(runtime, data, Equation(y, T, Z), settings)
         self._publish(runtime, forest)
