@@ -87,6 +87,8 @@ def read_labels(
         values = backend.to_host(backend.asarray(values))
     try:
         values = np.asarray(values)  # or check_array would round pandas' nullable integers
+        if values.dtype.kind == "T":  # NumPy's own strings
+            values = values.astype(object)
         if values.dtype.kind in "mMO" and (values != values).any():
             raise TypeError("NaN or NaT")
         values = check_array(values, dtype=None, ensure_2d=False, input_name=name)
