@@ -5,11 +5,11 @@ import importlib
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable
 from functools import cache
 
 from gpuforest.backends.interface import Backend, UnusableDevice
+from gpuforest.warning import warn
 
 _INSTALL = "Install gpuforest with the extra that matches your driver: cuda12 or cuda13."
 
@@ -67,4 +67,4 @@ def _best_device(process: int) -> str:
 
 
 def _warn_of_fallback(cause: str) -> None:
-    warnings.warn(f"The CPU is used in place of the GPU. {cause}", RuntimeWarning, stacklevel=3)
+    warn(f"The CPU is used in place of the GPU. {cause}", RuntimeWarning)

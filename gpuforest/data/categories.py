@@ -1,13 +1,13 @@
 """A category's levels: finding them in `fit`, and matching later values to them."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 
 from gpuforest.backends.layout import MAX_BIN
-from gpuforest.data.columns import DATES, DURATIONS, NUMBER_TYPES, ORDERED, PACKAGE, Column
+from gpuforest.data.columns import DATES, DURATIONS, NUMBER_TYPES, ORDERED, Column
+from gpuforest.warning import warn
 
 type Level = str | float
 
@@ -54,11 +54,10 @@ def refuse_numbers_as_text(counts: dict[Any, int], label: str) -> None:
         return
     if 2 * len(numeric) <= sum(counts[value] for value in numeric):
         if all(map(_ISO_DATE.match, numeric)):
-            warnings.warn(
+            warn(
                 f"Column {label} of X holds dates as text, such as {numeric[0]!r}. They repeat, so "
                 "they are a category, and a new date will count as missing. For a trend in time, "
                 "convert it. To keep the category, declare it.",
-                skip_file_prefixes=PACKAGE,
             )
         return
     others = next((f", beside {value!r}" for value in counts if not _looks_numeric(value)), "")

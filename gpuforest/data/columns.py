@@ -5,13 +5,11 @@ import decimal
 import numbers
 from collections.abc import Callable, Iterator
 from itertools import compress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-PACKAGE = (str(Path(__file__).parents[1]),)  # warnings point at the first caller outside it
 NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
 
 # What a column holds. Messages and saved files use these words.

@@ -1,6 +1,5 @@
 """What comes with each row: targets, case weights and groups."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,15 @@ from sklearn.utils import check_array
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
-from gpuforest.data.columns import PACKAGE, read_times
+from gpuforest.data.columns import read_times
 from gpuforest.data.table import on_device, on_host, unwrapped
+from gpuforest.warning import warn
 
 
 def _shaped(array: Array, rows: int, name: str, several: bool = False) -> Array:
     if array.shape[1:] == (1,) and not several:
         message = f"A column-vector {name} was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
         array = array[:, 0]
     if array.ndim not in (1, 1 + several):
         raise ValueError(f"{name} should be a 1d array, got an array of shape {array.shape}.")
@@ -37,10 +37,9 @@ def warn_of_other_order(X: Any, vectors: dict[str, Any]) -> None:
             continue
         own, wanted = values.index, X.index
         if len(own) == len(wanted) and not own.equals(wanted) and own.isin(wanted).all():
-            warnings.warn(
+            warn(
                 f"{name} has the index of X in another order, and rows are paired by position. To "
                 f"pair them by index pass {name}.loc[X.index], and otherwise {name}.to_numpy().",
-                skip_file_prefixes=PACKAGE,
             )
 
 

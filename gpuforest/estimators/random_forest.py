@@ -1,7 +1,6 @@
 """What the random forests share: scikit-learn's parameters, and how they fit and save."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -22,6 +21,7 @@ from gpuforest.training.fitted import FittedForest
 from gpuforest.training.importances import as_shares
 from gpuforest.training.settings import Settings
 from gpuforest.training.train import train_random_forest
+from gpuforest.warning import warn
 
 
 class BaseRandomForest(TreesMixin):
@@ -60,7 +60,7 @@ class BaseRandomForest(TreesMixin):
             )
         if earlier and self._most_trees == len(self):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warn(message)
             if not self.oob_score or hasattr(self, "oob_score_"):
                 return self
         return super()._fit_whole(X, y, *arguments, earlier=earlier)
@@ -157,7 +157,6 @@ class BaseRandomForest(TreesMixin):
         estimates = warn_of_gaps(
             to_host(forest.predict_oob(runtime)),
             "out-of-bag prediction",
-            6,
             " Some inputs do not have OOB scores.",
         )
         known, predicted = ~np.isnan(estimates[:, 0]), decide(estimates)

@@ -1,6 +1,5 @@
 """The random forest for regression."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -18,6 +17,7 @@ from gpuforest.estimators.scores import R2Mixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.local.equation import Equation
 from gpuforest.training.fitted import FittedModel
+from gpuforest.warning import warn
 
 
 class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, QuantilesMixin):
@@ -117,7 +117,7 @@ class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, Quan
             message = (
                 'scikit-learn is dropping "friedman_mse". "squared_error" grows the same trees.'
             )
-            warnings.warn(message, FutureWarning, stacklevel=2)
+            warn(message, FutureWarning)
 
     def _train(
         self,

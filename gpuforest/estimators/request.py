@@ -1,6 +1,5 @@
 """One call to a fitted estimator: its queries, and the way its results go back."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Queries
 from gpuforest.training.fitted import FittedModel
+from gpuforest.warning import warn
 
 
 @dataclass
@@ -41,15 +41,12 @@ class Request:
             raise ValueError("Standard errors need an honest forest: fit with honest=True.")
 
 
-def warn_of_gaps(values: Array, what: str, depth: int = 0, more: str = "") -> Array:
-    """Pass results on, with one warning if the trees were too few to give them for some rows.
-
-    `depth` counts the calls between this one and the public method.
-    """
+def warn_of_gaps(values: Array, what: str, more: str = "") -> Array:
+    """Pass results on, with one warning if the trees were too few to give them for some rows."""
     if count := int((values != values).reshape(len(values), -1).any(axis=1).sum()):
         message = (
             f"{count} of {len(values)} rows have no {what}, and get NaN. "
             f"More trees, or fewer rows in each, would help.{more}"
         )
-        warnings.warn(message, UserWarning, stacklevel=3 + depth)
+        warn(message)
     return values

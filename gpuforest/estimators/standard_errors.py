@@ -57,4 +57,4 @@ def _with_errors(request: Request) -> tuple[Array, Array]:
     request.require_honesty()
     asked = request.runtime, request.queries, request.to_host
     estimates, errors = request.model.estimates_with_errors(*asked)
-    return estimates, warn_of_gaps(errors, "standard error, for want of a pair of trees", depth=1)
+    return estimates, warn_of_gaps(errors, "standard error, for want of a pair of trees")

@@ -71,10 +71,10 @@ class Table:
                 columns[place] = [None if v != v else levels[int(v)] for v in columns[place]]
             if (kind := self.kind(place)) in (DATES, DURATIONS):
                 columns[place] = as_times(np.array(columns[place], float), kind)
-        if isinstance(self.table, nw.DataFrame | Records):
+        if isinstance(self.table, Records):
+            return dict(zip(self.table.columns, columns, strict=True))
+        if isinstance(self.table, nw.DataFrame):
             named = dict(zip(self.table.columns, columns, strict=True))
-            if isinstance(self.table, Records):
-                return named
             return nw.from_dict(named, backend=self.table.implementation).to_native()
         return (
             values if self.schema.is_numeric else np.array([np.array(c, object) for c in columns]).T

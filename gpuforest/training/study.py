@@ -1,6 +1,5 @@
 """A study's outcome, treatment and any instrument, read, checked and centred."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from gpuforest.inference import overlap
 from gpuforest.inference.scores import arm_scores, dose_scores
 from gpuforest.local.equation import Equation
 from gpuforest.training.centring import Centring
+from gpuforest.warning import warn
 
 _MEAN_NAMES = {"treatment": "propensity", "instrument": "instrument_mean"}
 _USUAL_LEAF, _WEAKEST_CORRELATION = 5, 0.25
@@ -112,7 +112,7 @@ class Study:
             relative = divisors / (sample.weights @ divisors)
             warning = weak or overlap.poor_overlap(relative, has_arms=False)
         if warning:
-            warnings.warn(warning, stacklevel=7)
+            warn(warning)
         return divisors
 
     def filled(self, effects: np.ndarray) -> np.ndarray:
