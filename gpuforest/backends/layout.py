@@ -147,7 +147,9 @@ class Rules(NamedTuple):
 
     labels: int
     channels: int  # outputs, classes or reported coefficients; at least 1
-    balanced: bool  # whether labels carry marks, of which each child needs enough of both kinds
+    # Whether labels carry marks, of which each child needs enough of both kinds. Such a tree
+    # draws no row twice.
+    balanced: bool
     max_features: int
     max_depth: int
     min_samples_split: int

@@ -91,11 +91,13 @@ def random_bins(rng, rows, columns, missing):
     return X_binned
 
 
+SHARES = {"all": [1], "subsample": [0.63], "bootstrap": [0.63, 0.26, 0.08, 0.02], "honest": [0.4]}
+
+
 def random_sampling(rng, rows, draws, groups):
     clusters = rng.integers(-1, groups, rows).astype(np.int32) if groups else NO_INTEGERS
     n = groups or rows
-    shares = {"all": [1], "bootstrap": [0.63, 0.26, 0.08, 0.02], "honest": [0.4]}[draws]
-    limits = np.ceil(np.multiply(shares, n)).astype(np.int32)
+    limits = np.ceil(np.multiply(SHARES[draws], n)).astype(np.int32)
     honesty = (n // 2, int(limits[0]) // 2) if draws == "honest" else ()
     return make_sampling(get_backend("cpu"), clusters, n, limits, *honesty)
 
@@ -128,7 +130,7 @@ def problem(
     features=0,
     treatments=0,
     instrumented=False,
-    draws="bootstrap",
+    draws=None,
     groups=0,
     missing=0.0,
     weighted=False,
@@ -142,6 +144,7 @@ def problem(
     scaled=False,
 ):
     rng = np.random.default_rng([rows, columns])
+    draws = draws or ("subsample" if treatments else "bootstrap")
     X_binned = random_bins(rng, rows, columns, missing)
     linear = rng.normal(50, 3, (rows, features)).astype(np.float32)
     linear[:, 2:3] = 4

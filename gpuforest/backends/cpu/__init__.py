@@ -20,7 +20,7 @@ from gpuforest.backends.cpu import (
     rare,
     sparse_gram,
 )
-from gpuforest.backends.cpu.columns import surveyed_width
+from gpuforest.backends.cpu.columns import fits_one_group, surveyed_width
 from gpuforest.backends.cpu.gram import Gram
 from gpuforest.backends.cpu.lanes import HALF, LANES
 from gpuforest.backends.layout import (
@@ -111,7 +111,8 @@ class CpuBackend:
             words = 1 if rules.labels == Labels.CLASSES else rules.channels
             by_row += (24 + 8 * words) * len(training.X_binned)
         rows, leaves = sampling.max_rows, sampling.max_rows // rules.min_samples_leaf
-        return 32 * rows + 24 * leaves + 4 * sampling.max_members + histograms + by_row
+        staged = 2 * LANES * fits_one_group.py_func(rules.max_features, training.X_binned.shape[1])
+        return (32 + staged) * rows + 24 * leaves + 4 * sampling.max_members + histograms + by_row
 
     def fill_bytes(self, sampling: Sampling) -> int:
         # For a row: its walk, and the start of a leaf twice over. Callers copy the members too.

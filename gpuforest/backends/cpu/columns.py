@@ -32,6 +32,10 @@ from gpuforest.backends.layout import MAX_BIN, MISSING, TILE_ROWS, Array
 AHEAD = 32  # rows between a prefetch and its use. A node of one tile is in cache already.
 _SURVEYED = 6  # adjacent columns whose ranges cost as much to find as those of one that is drawn
 
+# Where the tried columns' bins are read: in the table itself, in a copy that is made for each strip
+# and group, or in a copy of the whole node.
+ADJACENT, BY_STRIP, STAGED = int64(0), int64(1), int64(2)
+
 
 class Columns(NamedTuple):
     """Scratch. The first three give each column's range in the node."""
@@ -40,14 +44,15 @@ class Columns(NamedTuple):
     lows: Array  # the lowest that is not missing
     highs: Array
     tried: Array  # those to try, unless they are simply all
-    strip: Array  # [row, lane]: bins
+    strip: Array  # [row, lane]: bins, with room for a whole node if `fits_one_group`
     rare: Reader
 
     @classmethod
-    def for_width(cls, width: int, rare: Reader) -> "Columns":
+    def for_node(cls, rows: int, width: int, most: int, rare: Reader) -> "Columns":
         floors, lows, highs = np.zeros((3, width + LANES), np.uint16)
         tried = np.zeros(width + LANES, np.uint32)
-        return cls(floors, lows, highs, tried, aligned_zeros((STRIP_ROWS, LANES), np.uint16), rare)
+        staged = max(STRIP_ROWS, rows * fits_one_group.py_func(most, width))
+        return cls(floors, lows, highs, tried, aligned_zeros((staged, LANES), np.uint16), rare)
 
 
 class Group(NamedTuple):
@@ -55,7 +60,7 @@ class Group(NamedTuple):
 
     first: int  # the first column if they are adjacent, or else its place in `Columns.tried`
     size: int
-    adjacent: bool
+    source: int
     missing: bool  # whether any has missing rows in the node
     names: Vector
     lows: Vector
@@ -98,16 +103,22 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
 
 
 @inline
+def _keep_ranges(columns: Columns, names: Vector, floor: Vector, low: Vector, high: Vector) -> None:
+    """`low` is one less than the lowest bin that is not missing."""
+    for index in range(LANES):
+        column = lane(names, index)
+        columns.floors[column], columns.highs[column] = lane(floor, index), lane(high, index)
+        columns.lows[column] = lane(low + 1, index)
+
+
+@inline
 def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: Columns) -> None:
     floor = low = splat(np.uint16, MAX_BIN)
     high = splat(np.uint16, 0)
     for entry in entries:
         row = gather(X_binned[entry & ROW_MASK], names)
         floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
-    for index in range(LANES):
-        column = lane(names, index)
-        columns.floors[column], columns.highs[column] = lane(floor, index), lane(high, index)
-        columns.lows[column] = lane(low + 1, index)
+    _keep_ranges(columns, names, floor, low, high)
 
 
 @inline
@@ -132,16 +143,55 @@ def surveyed_width(most: int) -> int:
 
 
 @inline
+def fits_one_group(most: int, width: int) -> bool:
+    return most <= LANES < width
+
+
+@inline
+def _copy_rows(
+    X_binned: Array, entries: Array, start: int, rows: int, tried: Array, count: int, strip: Array
+) -> None:
+    for index in range(rows):
+        prefetch_bins(X_binned, entries, start + index, 0, X_binned.shape[1] - 1)
+        row = X_binned[entries[np.uint64(start + index)] & ROW_MASK]
+        for quad in range(0, LANES, 4):
+            if quad >= count:
+                break
+            for step in range(4):
+                strip[index, quad + step] = row[tried[quad + step]]
+
+
+@inline
+def _stage_node(X_binned: Array, entries: Array, most: int, key: int, columns: Columns) -> bool:
+    """Copy the drawn columns, so that the node's rows come from memory just once, and find their
+    ranges. Return whether any varies.
+    """
+    names = shuffle(key, convert(lane_numbers(), np.uint32), X_binned.shape[1])
+    store(columns.tried, 0, names)
+    _copy_rows(X_binned, entries, 0, len(entries), columns.tried, most, columns.strip)
+    floor = low = splat(np.uint16, MAX_BIN)
+    high = splat(np.uint16, 0)
+    for position in range(len(entries)):
+        row = load(columns.strip, position * LANES)
+        floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+    _keep_ranges(columns, names, floor, low, high)
+    return bits((floor != high) & (lane_numbers() < most)) != 0
+
+
+@inline
 def choose_columns(
     X_binned: Array, entries: Array, most: int, key: int, columns: Columns
-) -> tuple[int, bool]:
-    """How many columns to try, and whether those are simply the first so many."""
+) -> tuple[int, int]:
+    """How many columns to try, and their source. If ADJACENT, they are the first so many."""
     width = X_binned.shape[1]
+    few = fits_one_group(most, width) and not in_use(columns.rare)
+    if few and _stage_node(X_binned, entries, most, key, columns):
+        return most, STAGED
     surveyed = width <= surveyed_width(most)
     varying = _find_ranges(X_binned, entries, columns) if surveyed else 0
     # Adjacent columns load as one vector, which is worth searching a few constant ones for.
     if most >= width and 4 * varying > 3 * width:
-        return width, True
+        return width, ADJACENT
 
     count, first, mark = 0, 0, enter_node(columns.rare, entries, most)
     while first < width and (first < most or count == 0):
@@ -160,20 +210,21 @@ def choose_columns(
             columns.tried[np.uint64(count)] = lane(names, index)
             count += (first + index < most) | (count == 0)
         first += LANES
-    return count, False
+    return count, BY_STRIP
 
 
 @inline
-def group_at(columns: Columns, first: int, count: int, adjacent: bool) -> Group:
-    if adjacent:
+def group_at(columns: Columns, first: int, count: int, source: int) -> Group:
+    if source == ADJACENT:
         names, floors = convert(lane_numbers() + first, np.uint32), load(columns.floors, first)
         lows, highs = load(columns.lows, first), load(columns.highs, first)
     else:
         names = load(columns.tried, first)
         floors = gather(columns.floors, names)
         lows, highs = gather(columns.lows, names), gather(columns.highs, names)
-    size, missing = min(LANES, count - first), bits(floors == MISSING) != 0
-    return Group(first, size, adjacent, missing, names, lows, convert(highs - lows, np.int32) + 1)
+    size = min(LANES, count - first)
+    missing = bits((floors == MISSING) & (lane_numbers() < size)) != 0
+    return Group(first, size, source, missing, names, lows, convert(highs - lows, np.int32) + 1)
 
 
 @inline
@@ -181,7 +232,7 @@ def stage_strip(
     X_binned: Array, entries: Array, start: int, group: Group, columns: Columns
 ) -> None:
     """Get ready for `bins_at` in the strip that begins at row `start` of the node."""
-    if group.adjacent:
+    if group.source != BY_STRIP:
         return
     tried, size = columns.tried[group.first :], min(STRIP_ROWS, len(entries) - start)
     if in_use(columns.rare):  # in a node of one strip; larger ones are for `rare_histograms`
@@ -189,22 +240,16 @@ def stage_strip(
             bins = columns.strip[:, place]
             write_column(columns.rare, X_binned, entries, int64(tried[place]), bins)
         return
-    for index in range(size):
-        prefetch_bins(X_binned, entries, start + index, 0, X_binned.shape[1] - 1)
-        row = X_binned[entries[np.uint64(start + index)] & ROW_MASK]
-        for quad in range(0, LANES, 4):
-            if quad >= group.size:
-                break
-            for step in range(4):
-                columns.strip[index, quad + step] = row[tried[quad + step]]
+    _copy_rows(X_binned, entries, start, size, tried, group.size, columns.strip)
 
 
 @inline
 def bins_at(
     X_binned: Array, entries: Array, position: int, group: Group, columns: Columns
 ) -> Vector:
-    if not group.adjacent:
-        return load(columns.strip, (position & (STRIP_ROWS - 1)) * LANES)
+    if group.source != ADJACENT:
+        place = position if group.source == STAGED else position & (STRIP_ROWS - 1)
+        return load(columns.strip, place * LANES)
     prefetch_bins(X_binned, entries, position, group.first, group.first + group.size - 1)
     row = entries[np.uint64(position)] & ROW_MASK
     return load_guarded(X_binned, row * X_binned.shape[1] + group.first)

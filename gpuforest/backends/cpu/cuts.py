@@ -99,6 +99,12 @@ def final_score(terms: Terms, channels: Vector, left: Vector, right: Vector) -> 
 
 
 @inline
+def tallied_weight(terms: Terms, rows: Vector, upper: Vector) -> Vector:
+    """Without a side plane, from the two parts of a tally (see `labels`)."""
+    return rows if terms.balanced else upper
+
+
+@inline
 def _enough(terms: Terms, left: Vector, both: Vector) -> Vector:
     return (left >= terms.min_rows) & (both - left >= terms.min_rows)
 

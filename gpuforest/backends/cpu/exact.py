@@ -16,6 +16,7 @@ from gpuforest.backends.cpu.cuts import (
     final_score,
     imbalance,
     real,
+    tallied_weight,
 )
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import TALLY_BITS, Words
@@ -33,7 +34,7 @@ from gpuforest.backends.cpu.lanes import (
 from gpuforest.backends.layout import EXACT_ROWS, Array
 
 # The quantities that are summed. Each channel has labels, and after those each has marks.
-_TALLY, _MARKED, _WEIGHT, _LABELS = range(4)
+_TALLY, _WEIGHT, _LABELS = range(3)
 
 
 class Exact(NamedTuple):
@@ -64,7 +65,6 @@ def unpack(words: Words, rows: int, terms: Terms, classes: bool, exact: Exact) -
         inside = lane_numbers() < rows - first
         _keep(exact, _TALLY, first, inside, load(words.channels, first))
         if terms.side:
-            _keep(exact, _MARKED, first, inside, load(words.side, first))
             _keep(exact, _WEIGHT, first, inside, load(words.side, first) >> 32)
         for plane in range(terms.planes):
             own = inside & (load(words.planes, first) == plane) if classes else inside
@@ -93,8 +93,9 @@ def best_exact_cuts(
     rows, totals, end = len(entries), exact.totals, _LABELS + terms.planes
     stage_strip(X_binned, entries, 0, group, columns)
     scores = splat(np.float32, 0.0)
-    cuts = rows_left = zeros = splat(np.int32, 0)
-    weight = totals[_WEIGHT] if terms.side else totals[_TALLY] >> TALLY_BITS
+    cuts = rows_left = splat(np.int32, 0)
+    all_marked = totals[_TALLY] >> TALLY_BITS
+    weight = totals[_WEIGHT] if terms.side else tallied_weight(terms, rows, all_marked)
 
     for missing_right in range(1 + group.missing):
         for row in range(rows):
@@ -103,11 +104,11 @@ def best_exact_cuts(
         for row in range(rows):
             cut = load(exact.bins, row * LANES)
             tallies, labels = _left_sums(exact, rows, cut, _TALLY, _LABELS)
-            marked, weights = zeros, tallies >> TALLY_BITS
+            count, marked = tallies & (2**TALLY_BITS - 1), tallies >> TALLY_BITS
+            weights = tallied_weight(terms, count, marked)
             if terms.side:
-                marked, weights = _left_sums(exact, rows, cut, _MARKED, _WEIGHT)
-            count = tallies & (2**TALLY_BITS - 1)
-            better = allowed(terms, count, rows, marked, totals[_MARKED])
+                weights, _ = _left_sums(exact, rows, cut, _WEIGHT, _WEIGHT)
+            better = allowed(terms, count, rows, marked, all_marked)
             left, right = real(weights), real(weight - weights)
             score = imbalance(terms, 0, labels, totals[_LABELS], left, right)
             # Sums come in pairs: a channel with its marks, or else with the next channel.

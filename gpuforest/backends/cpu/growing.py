@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import prefetch_bins
+from gpuforest.backends.cpu.columns import Columns, prefetch_bins
 from gpuforest.backends.cpu.jit import inline, int64, kernel
 from gpuforest.backends.cpu.labels import INFLUENCES, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk, rank_levels
-from gpuforest.backends.cpu.rare import Reader, in_use, write_column
+from gpuforest.backends.cpu.rare import in_use, write_column
 from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
 from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
 from gpuforest.backends.cpu.search import Search, Split, find_split
@@ -57,7 +57,7 @@ class Growth(NamedTuple):
             np.zeros((2, rows + LANES)),
             np.zeros((len(training.X_binned), labels_by_row(training))),
             np.empty((rows, 5), np.uint32),
-            Search.for_rules(training, rules, seeds),
+            Search.for_rows(rows, training, rules, seeds),
             NodeFit.for_equation(training.equation),
             Walk.for_rows(rows + LANES, training.X_binned if seeds.level_offsets.size else None),
             Gaps.for_block(),
@@ -76,7 +76,7 @@ class Grown(NamedTuple):
 
 @inline
 def _partition(
-    X_binned: Array, rare: Reader, node: Node, split: Split, entries: Array, y: Array
+    X_binned: Array, columns: Columns, node: Node, split: Split, entries: Array, y: Array
 ) -> tuple[int, int, int]:
     """Copy the node's rows, left ones first and each side in order.
 
@@ -84,13 +84,15 @@ def _partition(
     edges between the sides.
     """
     rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
-    left, right = 0, split.rows_left
+    left, right, rare = 0, split.rows_left, columns.rare
     below, above, lowest = 0, MAX_BIN, MAX_BIN
     if in_use(rare):
         write_column(rare, X_binned, node.entries, split.column, rare.column)
     for position in range(rows):
         entry = node.entries[position]
-        if in_use(rare):
+        if split.staged_lane >= 0:
+            bin = int64(columns.strip[position, np.uint64(split.staged_lane)])
+        elif in_use(rare):
             bin = int64(rare.column[position])
         else:
             prefetch_bins(X_binned, node.entries, position, split.column, split.column)
@@ -158,7 +160,7 @@ def grow(
                 if split.column >= 0:
                     others = entries[1 - half][begin:], y[1 - half][begin:]
                     splits[nodes], below, width = _partition(
-                        X_binned, search.columns.rare, node, split, *others
+                        X_binned, search.columns, node, split, *others
                     )
                     if width > 1 and by_value(training.scale, seeds, split.column):
                         add_gap(gaps, open_gaps, training.scale, nodes, split.column, below, width)

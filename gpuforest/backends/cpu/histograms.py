@@ -18,6 +18,7 @@ from gpuforest.backends.cpu.cuts import (
     final_score,
     imbalance,
     real,
+    tallied_weight,
 )
 from gpuforest.backends.cpu.jit import aligned_zeros, inline
 from gpuforest.backends.cpu.labels import STRIP_ROWS, TALLY_BITS, Words
@@ -147,11 +148,13 @@ def add_strip(
 
 
 @inline
-def flush(packed: Array, buckets: int, terms: Terms, whole: Array) -> None:
+def flush(packed: Array, buckets: int, terms: Terms, lanes: int, whole: Array) -> None:
     """Move a tile's sums into the cells of a whole node."""
-    for cell in range((terms.planes + terms.side) * buckets * LANES):
-        word, packed[cell] = packed[cell], 0
-        add_word(whole, cell, word, 1)
+    for first in range(0, (terms.planes + terms.side) * buckets * LANES, LANES):
+        for quad in range(first, first + lanes, 4):
+            for cell in range(quad, quad + 4):
+                word, packed[cell] = packed[cell], 0
+                add_word(whole, cell, word, 1)
 
 
 @inline
@@ -183,14 +186,14 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
         if plane < (1 if terms.balanced else terms.planes):
             all_tallies += lows
     all_rows, all_labels = all_tallies & ((1 << shift) - 1), load(totals, LANES)
-    all_marked, all_weights = zeros, all_tallies >> shift
+    all_marked = all_tallies >> shift
+    all_weights = tallied_weight(terms, all_rows, all_marked)
     if terms.side:
-        all_marked = load(totals, terms.planes * _PAIRS)
         all_weights = load(totals, terms.planes * _PAIRS + LANES)
 
     scores, cuts, rows_left = splat(np.float32, 0.0), splat(np.int32, 0), zeros
     for first in range(0 if missing else 1, 2):
-        tallies = labels = weights = marked = zeros
+        tallies = labels = weights = zeros
         for plane in range(1, terms.planes):
             store(running, plane * _PAIRS, zeros)
             store(running, plane * _PAIRS + LANES, zeros)
@@ -206,13 +209,12 @@ def best_bucket_cuts(histogram: Histogram, buckets: int, terms: Terms, missing: 
                 else:
                     tallies += low
                 store(running, sums_at, load(running, sums_at) + high)
+            rows, marked = tallies & ((1 << shift) - 1), tallies >> shift
             if terms.side:
-                low, high = load_pairs(cells, side + cell)
-                marked, weights = marked + low, weights + high
+                weights += load_pairs(cells, side + cell)[1]
             else:
-                weights = tallies >> shift
+                weights = tallied_weight(terms, rows, marked)
 
-            rows = tallies & ((1 << shift) - 1)
             better = allowed(terms, rows, all_rows, marked, all_marked)
             left, right = real(weights), real(all_weights - weights)
             score = imbalance(terms, 0, labels, all_labels, left, right)

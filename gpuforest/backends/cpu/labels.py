@@ -4,9 +4,10 @@ A word is an int64 with two int32 halves, so that one addition does the work of 
 
     the first channel:  | label | draws: 20, rows: 12 |    for classes, the row's own channel
     a further channel:  | label | marked rows |
-    the side plane:     | weight | rows marked in the first channel |
+    the side plane:     | weight | 0 |
 
-The side plane exists only with case weights or marks.
+The side plane exists only with case weights. Labels with marks are drawn once each, so the first
+channel's marked rows take the place of the draws.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.cuts import SQUARES
-from gpuforest.backends.cpu.jit import inline
+from gpuforest.backends.cpu.jit import inline, int64
 from gpuforest.backends.cpu.lanes import (
     LANES,
     Vector,
@@ -24,6 +25,7 @@ from gpuforest.backends.cpu.lanes import (
     largest,
     load,
     lowest_bits,
+    lowest_one,
     maximum,
     minimum,
     rint,
@@ -31,6 +33,8 @@ from gpuforest.backends.cpu.lanes import (
     smallest,
     splat,
     store,
+    union,
+    zeros_like,
 )
 from gpuforest.backends.cpu.sampling import ROW_MASK
 from gpuforest.backends.layout import (
@@ -88,11 +92,6 @@ class Words(NamedTuple):
 
 
 @inline
-def has_side_plane(training: Training, rules: Rules) -> bool:
-    return training.weights.size > 0 or rules.balanced
-
-
-@inline
 def _target(training: Training, entries: Vector, column: int) -> Vector:
     rows = convert(entries & ROW_MASK, np.int64)
     return gather(training.targets, rows * training.targets.shape[1] + column)
@@ -110,15 +109,26 @@ def _masses(training: Training, entries: Vector) -> Vector:
 
 
 @inline
+def _number_classes(node: Node, classes: int, planes: Array) -> int:
+    """Give each class in the node its plane, and count them. They are sought 32 at a time."""
+    rows, count, one = len(node.y), 0, splat(np.uint32, 1)
+    for lowest in range(0, classes, 32):
+        seen = splat(np.uint32, 0)
+        for first in range(0, rows, LANES):
+            labels = convert(convert(load(node.y, first), np.int32) - lowest, np.uint32)
+            seen |= select((lane_numbers() < rows - first) & (labels < 32), one << (labels & 31), 0)
+        present = int64(union(seen))
+        while present:
+            planes[lowest + lowest_one(present)] = count
+            count, present = count + 1, present & (present - 1)
+    return count
+
+
+@inline
 def measure(training: Training, rules: Rules, node: Node, words: Words) -> Scales:
     rows, reach, planes = len(node.entries), 0.0, rules.channels
     if rules.labels == CLASSES:
-        words.class_planes.fill(0)
-        for label in node.y:
-            words.class_planes[np.uint32(label)] = 1
-        planes = 0
-        for label in range(rules.channels):
-            words.class_planes[label], planes = planes, planes + words.class_planes[label]
+        planes = _number_classes(node, rules.channels, words.class_planes)
         reach = planes - 1.0
     else:
         for channel in range(planes):
@@ -172,10 +182,11 @@ def quantise(
     for offset in range(0, size, LANES):
         entries = load(node.entries, start + offset)
         weights = _masses(training, entries)
-        tallies = ((entries >> ROW_BITS) << TALLY_BITS) | 1
-        if has_side_plane(training, rules):
+        marks = _marks(rules, load(node.y, start + offset))
+        tallies = (marks if rules.balanced else entries >> ROW_BITS) << TALLY_BITS | 1
+        if training.weights.size:
             weights = maximum(rint(weights * scales.weight), 1.0)
-            store(words.side, offset, _word(weights, _marks(rules, load(node.y, start + offset))))
+            store(words.side, offset, _word(weights, zeros_like(tallies)))
         if rules.labels == CLASSES:
             store(words.channels, offset, _word(weights, tallies))
             continue

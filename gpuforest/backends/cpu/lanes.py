@@ -261,6 +261,12 @@ def total(out: _Emitter, lanes: Any) -> Any:
     return _fold(out, lanes, out.builder.fadd if out.types[0].kind == 0 else out.builder.add)
 
 
+@_primitive(lambda lanes: lanes.element)
+def union(out: _Emitter, lanes: Any) -> Any:
+    """The bits that any lane has."""
+    return _fold(out, lanes, out.builder.or_)
+
+
 @_primitive(lambda block, left, right: block)
 def add_outer(out: _Emitter, block: Any, left: Any, right: Any) -> Any:
     """``block[i, j] + left[i] * right[j]``, for a row-major block of rows of HALF lanes."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.columns import (
+    STAGED,
     Columns,
     Group,
     choose_columns,
@@ -28,7 +29,6 @@ from gpuforest.backends.cpu.labels import (
     Node,
     Scales,
     Words,
-    has_side_plane,
     measure,
     quantise,
 )
@@ -79,12 +79,12 @@ class Search(NamedTuple):
     occupied: Occupied
 
     @classmethod
-    def for_rules(cls, training: Training, rules: Rules, seeds: Seeds) -> "Search":
-        rows, width = training.X_binned.shape
+    def for_rows(cls, rows: int, training: Training, rules: Rules, seeds: Seeds) -> "Search":
+        n_rows, width = training.X_binned.shape
         tile = Histogram.for_channels(rules.channels, np.int32)
-        reader = Reader.of(training.rare, seeds.level_offsets, rows)
+        reader = Reader.of(training.rare, seeds.level_offsets, n_rows)
         return cls(
-            Columns.for_width(width, reader),
+            Columns.for_node(rows, width, rules.max_features, reader),
             Words.for_rules(rules, max(STRIP_ROWS, len(reader.found) // LANES * LANES)),
             Exact.for_channels(rules.channels),
             aligned_zeros((STRIP_ROWS, LANES), np.uint16),
@@ -101,6 +101,7 @@ class Split(NamedTuple):
     missing_right: bool
     rows_left: int
     gain: float
+    staged_lane: int  # the column's in `Columns.strip`, if that holds the whole node; or else -1
 
 
 @inline
@@ -108,7 +109,7 @@ def _best_cuts(
     training: Training, rules: Rules, node: Node, scales: Scales, group: Group, search: Search
 ) -> Best:
     rows, columns, words = len(node.entries), search.columns, search.words
-    side = has_side_plane(training, rules)
+    side = training.weights.size > 0
     least = rules.min_samples_leaf, np.float32(rules.min_leaf_weight * scales.weight * SCALE)
     terms = Terms(scales.planes, side, rules.balanced, *least, rules.criterion, words.origins)
     # The commonest case is given as constants, for which the compiler writes loops of its own.
@@ -133,7 +134,7 @@ def _best_cuts(
         find_slots(training.X_binned, node.entries, start, group, columns, search.slots)
         add_strip(search.packed, buckets, search.slots, words, terms, end - start, group.size)
         if rows > TILE_ROWS and (end == rows or end % TILE_ROWS == 0):
-            flush(search.packed, buckets, terms, search.whole.cells)
+            flush(search.packed, buckets, terms, group.size, search.whole.cells)
     if rows > TILE_ROWS:
         best = best_bucket_cuts(search.whole, buckets, terms, group.missing)
     elif is_plain:
@@ -176,24 +177,24 @@ def _split_pair(X_binned: Array, node: Node, key: int) -> Split:
         found |= better
     difference = node.y[0] - node.y[1]
     if not (bits(found) and abs(difference) / 2 > LEAST_REACH):
-        return Split(-1, 0, False, 0, 0.0)
+        return Split(-1, 0, False, 0, 0.0, -1)
     column = int64(lane(names, lowest_one(bits(found & (priorities == largest(priorities))))))
     limit = int64(min(X_binned[one & ROW_MASK, column], X_binned[other & ROW_MASK, column]))
     draws, more = int64(one >> ROW_BITS), int64(other >> ROW_BITS)
-    return Split(column, limit, False, 1, difference**2 * (draws * more / (draws + more)))
+    return Split(column, limit, False, 1, difference**2 * (draws * more / (draws + more)), -1)
 
 
 @inline
 def _is_plain(training: Training, rules: Rules) -> bool:
     """Whether cuts are scored on the squared error of one channel, and on nothing else."""
     simple = rules.channels == 1 and rules.labels != CLASSES and rules.criterion == SQUARES
-    return simple and not has_side_plane(training, rules) and rules.min_leaf_weight == 0
+    return simple and not (training.weights.size or rules.balanced) and rules.min_leaf_weight == 0
 
 
 @inline
 def find_split(training: Training, rules: Rules, node: Node, keys: Vector, search: Search) -> Split:
     """`keys` has ``mix(node's key, lane)`` in each lane."""
-    split, rows = Split(-1, 0, False, 0, 0.0), len(node.entries)
+    split, rows = Split(-1, 0, False, 0, 0.0, -1), len(node.entries)
     if (
         rows == 2
         and rules.max_features >= training.X_binned.shape[1]
@@ -203,14 +204,14 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
     scales = measure(training, rules, node, search.words)
     if scales.planes == 0:
         return split
-    count, adjacent = choose_columns(
+    count, source = choose_columns(
         training.X_binned, node.entries, rules.max_features, lane(keys, 3), search.columns
     )
     # Each lane keeps its best column so far. Small nodes are mostly latency, so nothing branches.
     scores, priorities, weight = splat(np.float32, 0.0), splat(np.uint32, 0), 0.0
     names, cuts, rows_left = priorities, splat(np.int32, 0), splat(np.int32, 0)
     for first in range(0, count, LANES):
-        group = group_at(search.columns, first, count, adjacent)
+        group = group_at(search.columns, first, count, source)
         best = _best_cuts(training, rules, node, scales, group, search)
         own = mix(lane(keys, 4), group.names)
         better = (best.scores > scores) | ((best.scores == scores) & (own > priorities))
@@ -235,4 +236,5 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
     unit = 1.0 if rules.labels == CLASSES else scales.label
     gain = score / SCALE**2 / (weight * scales.weight) / unit
     gain = gain / unit if rules.criterion == SQUARES else gain
-    return Split(column, limit, missing_right > 0, int64(lane(rows_left, winner)), gain)
+    on_left, staged_lane = int64(lane(rows_left, winner)), winner if source == STAGED else -1
+    return Split(column, limit, missing_right > 0, on_left, gain, staged_lane)
