@@ -33,6 +33,8 @@ _BIAS_ALLOWANCE = 1.3
 _LATER_LEAF, _LATER_TREES = 6, 0.25
 # A rehearsal holds out a fold of a sample, and then further folds until it has so many rows.
 _REHEARSED_ROWS, _FOLDS, _HELD_ROWS, _REHEARSAL_TREES = 2**15, 4, 1000, 48
+# A probe needs no more trees than give a query so many neighbours, and at least so many.
+_PROBING_VISITS, _PROBING_TREES = 1000, 16
 _FEWEST_CLUSTERS = 200  # with fewer, no rehearsal could show a gain
 _GAIN = 0.005  # of the squared error, which a stage must reach by a standard error
 # A first forest with leaves this small, which leaves no more than this share of y's variance, lacks
@@ -96,8 +98,7 @@ def _stages(
     seeds = np.random.default_rng([seed, Stream.STAGES])
     while True:
         settings = replace(settings, seed=int(seeds.integers(2**32)), local=local)
-        probe = replace(settings, n_trees=few)
-        if probing and not train(runtime, data, equation, probe).report.found_signal:
+        if probing and not _probe(runtime, data, equation, replace(settings, n_trees=few), first):
             return
         stage = train(runtime, data, equation, settings)
         own = stage.models[0]
@@ -105,6 +106,19 @@ def _stages(
             own.data = own.data._replace(linear=model.data.linear)
         yield stage
         equation = _less(runtime, data, equation, stage)
+
+
+def _probe(
+    runtime: Runtime, data: Dataset, equation: Equation, settings: Settings, first: FittedForest
+) -> bool:
+    """Whether a small forest, on the features that the first one uses, finds signal."""
+    assert settings.local
+    columns = runtime.backend.to_host(first.models[0].live(runtime).features.columns).tolist()
+    leaf = first.forest.visits / first.forest.n_trees
+    enough = max(_PROBING_TREES, round(_PROBING_VISITS / leaf))
+    local = replace(settings.local, linear_features=columns)
+    small = replace(settings, n_trees=min(settings.n_trees, enough), local=local)
+    return train(runtime, data, equation, small).report.found_signal
 
 
 def _rehearse(
