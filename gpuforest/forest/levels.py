@@ -88,8 +88,7 @@ class Categories:
         if not self.columns:
             return sampling
         rows = max(_ROWS, _ROWS_PER_LEVEL * max(self.sizes))
-        # Large clusters are few, and each is only one piece of evidence.
-        most = max(rows * sampling.n_clusters // n_rows, _ROWS_PER_LEVEL**2)
+        most = _clusters(rows, sampling, n_rows)
         size = min(sampling.n_splitting or int(sampling.limits[0]), most)
         return make_sampling(
             runtime.backend, sampling.clusters, sampling.n_clusters, [size], sampling.bag_size
@@ -169,10 +168,16 @@ class Categories:
         shallow = Rules(
             labels, rules.channels, False, rules.max_features, _TREND_DEPTH, 2, _TREND_LEAF
         )
-        grown, (begins, ends, rows), _ = runtime.backend.grow(
-            plain, shallow, sampling, seeds, np.zeros(1, np.uint8)
-        )
-        leaves = xp.searchsorted(ends, xp.arange(len(rows)), side="right")
+        # More levels need more rows, but the trend does not.
+        most = _clusters(_ROWS, sampling, len(training.X_binned))
+        fewer = sampling._replace(limits=xp.minimum(sampling.limits, most))
+        grown, filled, _ = runtime.backend.grow(plain, shallow, fewer, seeds, np.zeros(1, np.uint8))
+        if _ROWS_PER_LEVEL * max(self.sizes) > _ROWS:
+            filled = runtime.backend.fill(grown, seeds, sampling, training.X_binned)
+        begins, ends, rows = filled
+        leaves = xp.zeros(len(rows), np.int64)
+        leaves[begins[1:]] = 1
+        leaves = xp.cumsum(leaves)
         trees = (xp.searchsorted(grown.offsets, xp.arange(len(ends)), side="right") - 1)[leaves]
 
         # With several channels, each tree orders by one, at random.
@@ -197,6 +202,11 @@ class Categories:
             variances = means(trees, squares, n_trees) * (1 if weights is None else _STEPS)
             versions.append((weighted(centred), xp.maximum(variances, 1)[:, None]))
         return _Rows(trees, rows, weights, versions)
+
+
+def _clusters(rows: int, sampling: Sampling, n_rows: int) -> int:
+    """Those of about so many rows, or more of large ones: each is one piece of evidence."""
+    return max(rows * sampling.n_clusters // n_rows, _ROWS_PER_LEVEL**2)
 
 
 def _sums(runtime: Runtime, cells: Array, addends: Array | float, count: int) -> Array:
