@@ -67,9 +67,11 @@ extern "C" __global__ void find_leaves(Lookup lookup, i64* found) {
         if (first + i < lookup.n_trees) found[query * lookup.n_trees + first + i] = leaves[i];
 }
 
-// A thread takes its query through all trees in order. `sums` starts as 0.
-extern "C" __global__ void sum_leaf_values(Lookup lookup, const double* values, int values_width,
-                                           double* sums, int* counts) {
+// A thread takes its query through all trees in order. `sums` starts as 0. The values are in one
+// precision or the other.
+extern "C" __global__ void sum_leaf_values(Lookup lookup, const float* singles,
+                                           const double* doubles, double* sums, int sums_width,
+                                           int* counts) {
     i64 query = thread_in_grid();
     if (query >= lookup.queries) return;
     int count = 0;
@@ -77,12 +79,16 @@ extern "C" __global__ void sum_leaf_values(Lookup lookup, const double* values, 
         i64 leaves[ABREAST];
         descend(lookup, query, first, leaves);
 #pragma unroll 1
-        for (int channel = 0; channel < values_width; ++channel) {
-            double sum = sums[query * values_width + channel];
+        for (int channel = 0; channel < sums_width; ++channel) {
+            double sum = sums[query * sums_width + channel];
 #pragma unroll
-            for (int i = 0; i < ABREAST; ++i)
-                sum += leaves[i] < 0 ? 0.0 : __ldg(values + leaves[i] * values_width + channel);
-            sums[query * values_width + channel] = sum;
+            for (int i = 0; i < ABREAST; ++i) {
+                i64 cell = leaves[i] * sums_width + channel;
+                sum += leaves[i] < 0 ? 0.0
+                       : singles     ? __ldg(singles + cell)
+                                     : __ldg(doubles + cell);
+            }
+            sums[query * sums_width + channel] = sum;
         }
 #pragma unroll
         for (int i = 0; i < ABREAST; ++i) count += leaves[i] >= 0;

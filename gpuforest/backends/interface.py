@@ -227,9 +227,9 @@ class Backend(Protocol):
         rows: Array,
         values: Array,
     ) -> tuple[Array, Array]:
-        """`find_leaves` fused with a sum of ``values[leaf]``, float64 (leaves, width), over trees.
+        """`find_leaves` fused with a sum of ``values[leaf]``, floats (leaves, width), over trees.
 
-        Returns the sums (m, width) and the number of trees that counted, (m,) int32.
+        Returns the float64 sums (m, width) and the number of trees that counted, (m,) int32.
         """
 
     def weight_rows(

@@ -20,7 +20,8 @@ from gpuforest.backends.layout import (
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, even_spans, refuse_beyond
 from gpuforest.forest.levels import Categories
-from gpuforest.forest.model import Forest, join_leaves, leaves_bytes
+from gpuforest.forest.model import Forest, leaves_bytes
+from gpuforest.forest.piles import LeafPile, Pile
 from gpuforest.forest.pruning import Pruning, prune
 
 SMALLER_FOREST = "Lower n_estimators or max_samples, or raise min_samples_leaf."
@@ -79,6 +80,13 @@ def _sizes(runtime: Runtime, trees: Trees, leaves: Leaves) -> Array:
     return xp.stack([leaves.ends[lasts] - leaves.begins[trees.offsets[:-1]], squares], axis=1)
 
 
+def _narrowed(means: Array) -> Array:
+    """As float32 if that loses nothing, as with pure leaves of classes, counts or float32 y."""
+    with np.errstate(over="ignore", under="ignore"):
+        singles = means.astype(np.float32)
+    return means if np.count_nonzero(singles != means) else singles
+
+
 def _pruned(
     runtime: Runtime,
     spec: ForestSpec,
@@ -119,9 +127,8 @@ def grow_batches(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> Iterat
             trees, leaves, gains = _pruned(runtime, spec, training, seeds, trees, leaves)
         sizes = _sizes(runtime, trees, leaves)
         if spec.leaf_means:
-            return TreeBatch(
-                trees, seeds, gains, sizes, backend.leaf_means(leaves, filling, rules), None
-            )
+            means = _narrowed(backend.leaf_means(leaves, filling, rules))
+            return TreeBatch(trees, seeds, gains, sizes, means, None)
         return TreeBatch(trees, seeds, gains, sizes, None, leaves)
 
     tree_bytes = backend.growth_bytes(training, rules, sampling)
@@ -136,38 +143,39 @@ def grow_forest(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> tuple[F
     """The forest, and the gains of its trees on the host."""
     backend, xp, n_trees = runtime.backend, runtime.xp, len(keys)
     free = backend.free_bytes()
-    batches: list[TreeBatch] = []
-    held: list[Leaves] | None = []
+    splits, ranks, means, leaves = Pile(xp), Pile(xp), Pile(xp), LeafPile(xp)
+    counts, gains, sizes = [xp.zeros(1, np.int64)], list[Array](), list[Array]()
     for grown in (runtime.executor or grow_batches)(runtime, spec, keys):
+        done = (ranks.size + len(grown.gains)) / n_trees
         # How large trees are depends on the data, so the first batch speaks for the rest.
-        if not batches:
-            scale = n_trees / len(grown.gains)
+        if not gains:
             arrays = (grown.trees.splits, grown.seeds.level_ranks, grown.gains, grown.means)
-            needed = scale * sum(array.nbytes for array in arrays if array is not None)
+            needed = sum(array.nbytes for array in arrays if array is not None) / done
             refuse_beyond(free, needed, f"{n_trees} trees", SMALLER_FOREST)
-            members = int(grown.sizes[:, 0].sum())
-            fits = scale * leaves_bytes(len(grown.trees.splits), members) <= runtime.cache_memory
-        held = [*held, grown.leaves] if held is not None and grown.leaves and fits else None
-        batches.append(grown._replace(leaves=None))
+            members = 0 if grown.leaves is None else len(grown.leaves.members)
+            held = leaves_bytes(len(grown.trees.splits), members) / done <= runtime.cache_memory
+            level_offsets = grown.seeds.level_offsets
+        splits.add(grown.trees.splits, done)
+        ranks.add(grown.seeds.level_ranks, done)
+        if grown.means is not None:
+            means.add(grown.means, done)
+        if held and grown.leaves is not None:
+            leaves.add(grown.leaves, done)
+        counts.append(xp.diff(grown.trees.offsets))
+        gains.append(grown.gains)
+        sizes.append(grown.sizes)
+        del grown  # or it would stay while the next batch grows
 
-    trees, seeds, gains, sizes, means, _ = map(list, zip(*batches, strict=True))
-    del grown, batches
-    counts = xp.concatenate([xp.zeros(1, np.int64), *(xp.diff(batch.offsets) for batch in trees)])
-    splits = [trees.pop(0).splits for _ in range(len(trees))]
-    members, squares = backend.to_host(runtime.join(sizes)).T
+    totals, squares = backend.to_host(runtime.join(sizes)).T
     forest = Forest(
-        trees=Trees(runtime.join(splits), xp.cumsum(counts)),
-        seeds=Seeds(
-            backend.asarray(keys),
-            seeds[0].level_offsets,
-            runtime.join([batch.level_ranks for batch in seeds]),
-        ),
+        trees=Trees(splits.array, xp.cumsum(xp.concatenate(counts))),
+        seeds=Seeds(backend.asarray(keys), level_offsets, ranks.array),
         sampling=spec.sampling,
         X_binned=spec.training.X_binned,
-        means=runtime.join(means) if spec.leaf_means else xp.empty((0, 0)),
-        members=int(members.sum()),
-        visits=float((squares / members).sum()),
+        means=means.array if spec.leaf_means else xp.empty((0, 0)),
+        members=int(totals.sum()),
+        visits=float((squares / totals).sum()),
     )
-    if held:
-        forest.leaves = join_leaves(runtime, held)
+    if held and members:
+        forest.leaves = leaves.leaves
     return forest, backend.to_host(runtime.join(gains))

@@ -53,7 +53,7 @@ class Forest:
     seeds: Seeds
     sampling: Sampling
     X_binned: Array  # of the training rows; it has no rows in a model that only predicts
-    means: Array  # as `Backend.leaf_means`, optional
+    means: Array  # as `Backend.leaf_means`, but float32 if that holds them exactly; optional
     members: int  # in all leaves
     visits: float  # members of a typical query's leaves
     # L follows from the rest. It is kept only where it fits, and never saved.
@@ -144,15 +144,3 @@ class Forest:
 
 def leaves_bytes(leaves: int, members: int) -> int:
     return 8 * leaves + 4 * members
-
-
-def join_leaves(runtime: Runtime, parts: list[Leaves]) -> Leaves:
-    """Gapless leaves, one part after another. Empties `parts`."""
-    starts, members, base = [runtime.xp.zeros(1, np.int64)], [], 0
-    while parts:
-        part = parts.pop(0)
-        starts.append(part.ends + base)
-        members.append(part.members)
-        base += len(part.members)
-    joined = runtime.join(starts)
-    return Leaves(joined[:-1], joined[1:], runtime.join(members))

@@ -21,7 +21,8 @@ from gpuforest.backends.layout import (
     Trees,
 )
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
-from gpuforest.forest.model import Batch, Forest, Queries, join_leaves
+from gpuforest.forest.model import Batch, Forest, Queries
+from gpuforest.forest.piles import LeafPile
 
 type Work = Callable[[Batch, Neighbourhoods], Any]
 
@@ -29,6 +30,9 @@ type Work = Callable[[Batch, Neighbourhoods], Any]
 VISIT_BYTES = 48
 _WIDENING_BYTES = 48  # for each query and tree: a run of leaves, and what sorting those takes
 _PROBED_QUERIES = 64
+# All of L is prepared and kept if that takes no more than so many batches' scratch, or if one call
+# visits each member so many times. Otherwise just the leaves that are visited are, in rounds.
+_MODEST_BATCHES, _PAYING_VISITS = 6, 3
 
 
 def map_neighbourhoods(
@@ -58,12 +62,11 @@ def map_neighbourhoods(
 
         return runtime.map_rows(run, queries.size, query_bytes + forest.query_bytes, "Predicting")
 
-    kept_bytes = forest.leaves_bytes + member_bytes * forest.members
-    if (
-        forest.leaves is not None
-        and not min_leaf_size
-        and (not member_bytes or kept_bytes <= runtime.cache_memory)
-    ):
+    prepared = member_bytes * forest.members
+    fits = forest.leaves_bytes + prepared <= runtime.cache_memory
+    pays = queries.size * forest.visits >= _PAYING_VISITS * forest.members
+    whole = not prepared or (fits and (pays or prepared <= _modest_bytes(runtime)))
+    if forest.leaves is not None and whole and not min_leaf_size:
         yield from in_round(queries, None, forest.leaves)
         return
     for rows in spans(queries.size, _round_size(runtime, forest, min_leaf_size, member_bytes)):
@@ -77,13 +80,17 @@ def map_neighbourhoods(
             )
 
 
+def _modest_bytes(runtime: Runtime) -> int:
+    return _MODEST_BATCHES * runtime.backend.batch_bytes
+
+
 def _round_size(runtime: Runtime, forest: Forest, min_leaf_size: int, member_bytes: float) -> int:
-    """How many queries' leaves fit in half of the memory."""
+    """How many queries' leaves fit in half of the memory, or in less if rounds are cheap."""
     room, trees = runtime.memory // 2, forest.n_trees
     if forest.leaves is None:
         member_bytes += 4
     else:  # those take their part of it
-        room = max(room - forest.leaves_bytes, room // 4)
+        room = min(max(room - forest.leaves_bytes, room // 4), _modest_bytes(runtime))
     query_bytes = trees * (24 + _WIDENING_BYTES * (min_leaf_size > 0))
     # A subtree that has just reached a size is seldom three times as large.
     visits = forest.visits + min(3 * min_leaf_size * trees, forest.members)
@@ -112,7 +119,10 @@ def widen_leaves(
         return firsts << ROW_BITS | counts - (counts > 0)
 
     row_bytes = _WIDENING_BYTES * found.shape[1]
-    runs = runtime.stack(runtime.map_rows(widen, len(found), row_bytes, "Tuning"), len(found))
+    if size > 1:
+        runs = runtime.stack(runtime.map_rows(widen, len(found), row_bytes, "Tuning"), len(found))
+    else:
+        runs = found << ROW_BITS
     distinct, numbers = xp.unique(runs, return_inverse=True)
     unfound = int(distinct[0] < 0)
     firsts = distinct[unfound:] >> ROW_BITS
@@ -123,8 +133,10 @@ def widen_leaves(
 
 def whole_leaves(runtime: Runtime, forest: Forest) -> Leaves:
     if forest.leaves is None:
-        parts = list(_refill(runtime, forest, lambda span, trees, leaves: leaves))
-        forest.leaves = runtime.finished(join_leaves(runtime, parts))
+        pile = LeafPile(runtime.xp)
+        for span, batch in _refill(runtime, forest, lambda span, trees, leaves: (span, leaves)):
+            pile.add(batch, span.stop / forest.n_trees)
+        forest.leaves = runtime.finished(pile.leaves)
     return forest.leaves
 
 

@@ -31,6 +31,10 @@ def _array(array: np.ndarray, dtype: Any, what: str, *shapes: tuple[int, ...]) -
     require(array.dtype.kind != "f" or np.isfinite(array), what)
 
 
+def _floats(array: np.ndarray, what: str, *shapes: tuple[int, ...]) -> None:
+    _array(array, np.float32 if array.itemsize == 4 else np.float64, what, *shapes)
+
+
 def _offsets(offsets: np.ndarray, count: int, total: int, least: int, most: int, what: str) -> None:
     _array(offsets, np.int64, what, (count + 1,))
     require(offsets[0] == 0 and offsets[-1] == total, what)
@@ -118,12 +122,7 @@ def _check_equation(model: LocalModel, rows: int, columns: int) -> None:
     require((features.columns >= 0) & (features.columns < columns), "linear features")
     for statistic in (features.centres, features.spreads, features.steps):
         _array(statistic, np.float64, "linear features", (count,))
-    _array(
-        linear,
-        np.float32 if linear.itemsize == 4 else np.float64,
-        "training rows",
-        (rows, blocks.width),
-    )
+    _floats(linear, "training rows", (rows, blocks.width))
     _array(features.bins, np.uint16, "linear features", (2, count))
     _array(features.ranges, np.float64, "linear features", (2, count))
     require((features.bins[0] > 0) & (features.ranges[0] <= features.ranges[1]), "linear features")
@@ -160,9 +159,7 @@ def _check_fitted(fitted: FittedForest, top_bins: np.ndarray, rows: int, outputs
     require(
         len(forest.X_binned) == rows and (fitted.leaf_sizes is None) == (rows > 0), "training rows"
     )
-    _array(
-        forest.means, np.float64, "leaf values", (leaves, outputs), (leaves, outputs + 1), (0, 0)
-    )
+    _floats(forest.means, "leaf values", (leaves, outputs), (leaves, outputs + 1), (0, 0))
     _array(fitted.weights, np.float64, "weights", (0,), (rows,))
     require(fitted.weights > 0, "weights")
     require(np.isfinite([fitted.share, fitted.error_scale]), "shares")
@@ -183,7 +180,7 @@ def _check_spread(spread: Spread, top_bins: np.ndarray, rows: int) -> None:
     _array(spread.edges, np.float64, what, (min(len(spread.edges), MAX_BIN - 1),))
     _check_forest(forest, np.append(top_bins, len(spread.edges) + 1))
     leaves = len(forest.trees.splits)
-    _array(forest.means, np.float64, what, (leaves, CLASSES), (leaves, CLASSES + 1))
+    _floats(forest.means, what, (leaves, CLASSES), (leaves, CLASSES + 1))
     _array(spread.stand_ins, np.int32, what, (rows,))
     require((spread.stand_ins >= 0) & (spread.stand_ins < sampled), what)
     for distribution in (spread.residuals, spread.calibration):

@@ -14,6 +14,7 @@ from gpuforest.local.summaries import summarise, summary_size
 # To keep the widened leaves: each row's leaf in each tree, with the copies that widening makes, and
 # summaries, which may outweigh the lists of members sixteenfold.
 _FOUND_BYTES, _SUMMARY_FACTOR = 48, 17
+_CROWDED = 2  # rows times trees for each leaf, from which most leaves are landed in
 
 
 @dataclass
@@ -46,12 +47,14 @@ class OutOfBagFits:
     def widen(self, size: int) -> "OutOfBagFits":
         """Each leaf becomes the smallest subtree around it that has `size` members.
 
-        Only the leaves that the rows land in are summarised, so this pays even for a size of 1.
+        If the rows land in few of the leaves only those are summarised, even for a size of 1.
         """
         if self.found is None:
             return replace(self, min_leaf_size=size)
         runtime, forest, data = self.runtime, self.forest, self.model.data
-        wide = widen_leaves(runtime, forest.trees, whole_leaves(runtime, forest), self.found, size)
+        wide = Neighbourhoods(self.found, whole_leaves(runtime, forest))
+        if size > 1 or self.found.size < _CROWDED * len(wide.leaves.ends):
+            wide = widen_leaves(runtime, forest.trees, wide.leaves, self.found, size)
         summaries = summarise(runtime, wide.leaves, data, summary_size(data))
         return replace(self, min_leaf_size=size, widened=(wide, summaries))
 

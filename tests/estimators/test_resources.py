@@ -53,6 +53,25 @@ def test_leaves_that_do_not_fit_are_rebuilt_with_the_same_results(leaf):
     assert tight._model.first.forest.leaves is None
 
 
+def test_a_few_queries_do_not_summarise_all_leaves_of_a_large_forest(monkeypatch):
+    X, y = smooth(20_000)
+    monkeypatch.setattr(get_backend("cpu"), "batch_bytes", 2**16)
+    model = untuned(20, min_samples_leaf=20, n_jobs=1).fit(X, y)
+    few, scratch = peak_bytes(lambda: model.predict(X[:300]))
+    assert model._model.first.models[0]._live.summaries is None
+    np.testing.assert_array_equal(model.predict(X)[:300], few)
+    assert model._model.first.models[0]._live.summaries.scatters.nbytes > scratch
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(0, np.float32), (2**30, np.float64)])
+def test_leaves_take_single_precision_only_if_it_loses_nothing(offset, dtype, device):
+    X, _ = smooth(200)
+    y = offset + np.arange(200.0)
+    model = make("regressor", 2, bootstrap=False, device=device).fit(X, y)
+    assert model._model.first.forest.means.dtype == dtype
+    np.testing.assert_array_equal(model.predict(X), y)
+
+
 def test_a_refusal_says_how_much_memory_is_enough(device):
     X, y = smooth()
     model = make("regressor", 4, device=device)

@@ -10,7 +10,7 @@ import cupyx.scipy.special
 import numpy as np
 
 from gpuforest.backends.cuda import growing, leaves, local, memory
-from gpuforest.backends.cuda.launch import Kernels, ceil_div
+from gpuforest.backends.cuda.launch import Kernels, by_precision, ceil_div
 from gpuforest.backends.cuda.selfcheck import check_results
 from gpuforest.backends.cuda.sources import constant
 from gpuforest.backends.interface import UnusableDevice
@@ -158,9 +158,13 @@ class CudaBackend:
             cupy.zeros((len(X_binned), values.shape[1])),
             cupy.empty(len(X_binned), np.int32),
         )
-        lookup = _lookup(trees, seeds, sampling, X_binned, rows)
         _LOOKUP.spread(
-            "sum_leaf_values", len(X_binned), lookup=lookup, values=values, sums=sums, counts=counts
+            "sum_leaf_values",
+            len(X_binned),
+            lookup=_lookup(trees, seeds, sampling, X_binned, rows),
+            **by_precision(values),
+            sums=sums,
+            counts=counts,
         )
         return sums, counts
 

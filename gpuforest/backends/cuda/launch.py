@@ -52,6 +52,12 @@ def counts_before(counts: Array) -> Array:
     return sums
 
 
+def by_precision(floats: Array) -> dict[str, Array]:
+    """The arguments of a kernel that reads either precision."""
+    single = floats.dtype == np.float32
+    return {"singles": floats if single else None, "doubles": None if single else floats}
+
+
 # Cached, so that a launch neither copies nor hashes the text again.
 _joined = cache(str.__add__)
 

@@ -10,6 +10,7 @@ from gpuforest.backends.cuda.launch import (
     SHARED_BYTES,
     WARP,
     Kernels,
+    by_precision,
     ceil_div,
     counts_before,
 )
@@ -60,8 +61,7 @@ def _local_fit(
     return {
         "neighbourhoods": neighbourhoods,
         "summaries": summaries,
-        "singles": data.linear if data.linear.dtype == np.float32 else None,
-        "doubles": None if data.linear.dtype == np.float32 else data.linear,
+        **by_precision(data.linear),
         "y": data.y,
         "weights": data.weights,
         "origins": origins,

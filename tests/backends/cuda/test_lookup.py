@@ -65,8 +65,8 @@ def test_lookups(name, out_of_bag):
         rows = rng.integers(len(training.X_binned), size=len(X_binned), dtype=np.int32)
     lookup = (trees, seeds, sampling, X_binned, rows)
     found = assert_twins("find_leaves", *lookup)
-    assert_twins(
-        "sum_leaf_values", *lookup, rng.normal(size=(len(trees.splits), 1 + 2 * out_of_bag))
-    )
+    values = rng.normal(size=(len(trees.splits), 1 + 2 * out_of_bag))
+    for dtype in (np.float32, np.float64):
+        assert_twins("sum_leaf_values", *lookup, values.astype(dtype))
     for size in (1, 9, 10**6):
         assert_twins("widen", trees, leaves, found, size)
