@@ -16,6 +16,7 @@ from benchmarks.workloads import Job, make_problem
 from gpuforest import LocalLinearForestRegressor, RandomForestRegressor
 from gpuforest.backends import get_backend
 from tests.harness import activity, emulated_gpu
+from tests.harness.machine import H100_MULTIPROCESSORS, machine
 from tests.harness.nvrtc import builds, compile_cubin, resources
 
 
@@ -32,6 +33,7 @@ def print_resources(architecture, folder):
 
 
 def print_launches(rows, trees):
+    machine.multiprocessors = H100_MULTIPROCESSORS
     rng = np.random.default_rng(0)
     X = rng.random((rows, 20), np.float32)
     y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 10 * X[:, 3] + rng.normal(size=rows)

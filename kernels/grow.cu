@@ -4,6 +4,8 @@
 //   middling  up to TILE_ROWS    one block splits it, in one kernel
 //   large                        a block for each tile of its rows (large.cuh)
 //
+// The last middling nodes of a batch are too few to fill the card, and grow depth first too.
+//
 // All take the same steps: solve the equation, measure ranges, choose columns, search cuts, mark
 // each row's side, and scatter the rows.
 #include "exact.cuh"
@@ -96,13 +98,28 @@ extern "C" __global__ void __launch_bounds__(WARP, MULTI_OUTPUT || SMALL_NODES_S
     }
 }
 
+// If `depth_first`, a block keeps its node's descendants, and only small ones go to the queues. The
+// larger child waits for the smaller, so fewer wait than the times that a tile can be halved.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, FULL_BLOCKS)
-    split_middling_nodes(Growth growth, Workspace work, const Node* nodes, int count,
-                         Queues queues) {
+    split_middling_nodes(Growth growth, Workspace work, const Node* nodes, int count, Queues queues,
+                         int depth_first) {
+    constexpr int HALVINGS = 8;
+    static_assert(TILE_ROWS >> HALVINGS < EXACT_ROWS);
+    __shared__ Node waiting[HALVINGS];
     for (int index = blockIdx.x; index < count; index += gridDim.x) {
-        Node node = nodes[index];
-        int left_rows = split_node<false>(growth, work, node);
-        if (left_rows && threadIdx.x < 2)
-            enqueue(queues, growth.rules, child_of(node, left_rows, threadIdx.x));
+        if (threadIdx.x == 0) waiting[0] = nodes[index];
+        for (int height = 1; height > 0;) {
+            __syncthreads();
+            Node node = waiting[--height];
+            int left_rows = split_node<false>(growth, work, node);
+            for (int smaller = 0; left_rows && smaller < 2; ++smaller) {
+                Node child = child_of(node, left_rows, (2 * left_rows < node.rows) != smaller);
+                bool kept =
+                    depth_first && child.rows > EXACT_ROWS && may_split(growth.rules, child);
+                if (threadIdx.x == 0 && kept) waiting[height] = child;
+                if (threadIdx.x == 0 && !kept) enqueue(queues, growth.rules, child);
+                height += kept;
+            }
+        }
     }
 }

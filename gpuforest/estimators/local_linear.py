@@ -147,7 +147,7 @@ class LocalLinearForestRegressor(R2Mixin, BaseLocalForest, StandardErrorsMixin, 
         model, (local,) = FittedModel(data.bin_mapper, forests, []), first.models
         if len(forests) > 1 or first.additive:
             model.whole_y = y[:, 0]
-            model.bounds = local.bounds and prediction_bounds(model.whole_y, local.support)
+            model.bounds = local.bounds and prediction_bounds(runtime, model.whole_y, local.support)
         one_fit = len(stages) == 1 and not first.additive and first.share == 1
         model.local_slopes = one_fit and not isinstance(self.ridge, str)
         return model

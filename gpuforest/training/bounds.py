@@ -13,14 +13,19 @@ _REACH = 1.5
 Ends = tuple[float | None, float | None]
 
 
+def _ends(runtime: Runtime, y: Array) -> Array:
+    return runtime.xp.stack([y.min(), y.max()])
+
+
 def piled_ends(runtime: Runtime, data: Dataset, y: Array) -> Ends:
     """The least and the greatest y, each only if y piles up there, as at 0 spending.
 
     A y with two values does so at both, however rare one is.
     """
     y = data.keep(runtime, y)
-    low, high = float(y.min()), float(y.max())
-    at_low, at_high = int((y == low).sum()), int((y == high).sum())
+    ends = _ends(runtime, y)
+    counts = runtime.xp.stack([(y == ends[side]).sum() for side in (0, 1)])
+    low, high, at_low, at_high = runtime.xp.concatenate([ends, counts]).tolist()
     enough = max(_PILED_ROWS, _PILED_SHARE * len(y))
     binary = at_low + at_high == len(y) >= _PILED_ROWS
     return (
@@ -29,7 +34,7 @@ def piled_ends(runtime: Runtime, data: Dataset, y: Array) -> Ends:
     )
 
 
-def prediction_bounds(y: Array, piled: Ends) -> tuple[float, float]:
-    low, high = float(y.min()), float(y.max())
+def prediction_bounds(runtime: Runtime, y: Array, piled: Ends) -> tuple[float, float]:
+    low, high = _ends(runtime, y).tolist()
     reach = _REACH * (high - low)
     return low - reach * (piled[0] is None), high + reach * (piled[1] is None)

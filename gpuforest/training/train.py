@@ -174,7 +174,7 @@ def _train_local_forest(
 def _with_y(runtime: Runtime, model: LocalModel, y: Array, sample: Array) -> LocalModel:
     """The same model for a part of its y, which no longer piles up at any end."""
     origin = float(np.median(runtime.backend.to_host(y[sample])))
-    bounds = model.bounds and prediction_bounds(y, (None, None))
+    bounds = model.bounds and prediction_bounds(runtime, y, (None, None))
     return replace(model, data=model.data._replace(y=y), y_origin=origin, bounds=bounds)
 
 
@@ -193,7 +193,7 @@ def _local_model(
     model = LocalModel.unpenalised(runtime, equation, features, values, data.weights, sample)
     if local.robust and equation.treatments is None:
         model.support = piled_ends(runtime, data, model.data.y)
-        model.bounds = prediction_bounds(model.data.y, model.support)
+        model.bounds = prediction_bounds(runtime, model.data.y, model.support)
     return model
 
 

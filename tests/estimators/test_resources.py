@@ -55,7 +55,7 @@ def test_leaves_that_do_not_fit_are_rebuilt_with_the_same_results(leaf):
 
 def test_a_few_queries_do_not_summarise_all_leaves_of_a_large_forest(monkeypatch):
     X, y = smooth(20_000)
-    monkeypatch.setattr(get_backend("cpu"), "batch_bytes", 2**16)
+    monkeypatch.setattr(type(get_backend("cpu")), "batch_bytes", 2**16)
     model = untuned(20, min_samples_leaf=20, n_jobs=1).fit(X, y)
     few, scratch = peak_bytes(lambda: model.predict(X[:300]))
     assert model._model.first.models[0]._live.summaries is None

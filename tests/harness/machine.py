@@ -7,13 +7,12 @@ import collections
 import dataclasses
 import os
 import threading
-import types
 import weakref
 
 import cupy as real_cupy
 import numpy as np
 
-CARDS = 2
+CARDS, H100_MULTIPROCESSORS = 2, 132
 NOT_INITIALISED, INVALID_DEVICE = 3, 101  # cudaError_t
 
 
@@ -39,6 +38,7 @@ class Activity:
 @dataclasses.dataclass
 class Machine:
     compute_capability: str = "90"
+    multiprocessors: int = 1  # so that persistent grids are cheap to emulate
     memory: int = 2**33
     pool_limit: int = 0  # none
     # Another library's pool, such as RMM's, has taken all the memory from the driver.
@@ -103,11 +103,12 @@ current = _Current()
 
 
 class Device:
-    """It has one multiprocessor, so that persistent grids are cheap to emulate."""
-
-    attributes = types.MappingProxyType(
-        {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": 64 * 1024}
-    )
+    @property
+    def attributes(self):
+        return {
+            "MultiProcessorCount": machine.multiprocessors,
+            "MaxSharedMemoryPerBlockOptin": 64 * 1024,
+        }
 
     def __init__(self, device=None):
         self.id = current.cards[-1] if device is None else int(device)

@@ -28,6 +28,7 @@ from gpuforest.backends.layout import (
     Training,
     Trees,
 )
+from gpuforest.backends.runtime import spans
 
 _ASSEMBLE = Kernels("assemble")
 
@@ -38,6 +39,11 @@ _SPILLED_BYTES = 2**23
 
 def _slot_shift(rules: Rules) -> int:
     return int(rules.min_samples_leaf).bit_length() - 1
+
+
+def _too_few(nodes: int) -> bool:
+    """Whether a level of these middling nodes would leave much of the card idle."""
+    return nodes <= resident_blocks(TILE.threads)
 
 
 def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
@@ -92,21 +98,26 @@ class _Grower:
         arguments = {"growth": self.growth, "queues": queues, "root_masses": self.root_masses}
         self.kernels.launch("plant_roots", self.trees, TILE.threads, **arguments)
         while not stop[0] and any(counts := queues.members["counts"].tolist()):
-            waiting = queues.members["nodes"]
-            *lists, large = (waiting[tier, :count] for tier, count in enumerate(counts))
-            queues = self._queues(2 * sum(counts[1:]))
-            for tier, nodes in zip(TIERS, lists, strict=True):
-                kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
-                self._launch_tier(
-                    kernel, tier, len(nodes), nodes=nodes, count=len(nodes), queues=queues
-                )
+            waiting, (_, *middling, large) = queues.members["nodes"], counts
+            if depth_first := not large and _too_few(sum(middling)):
+                # All that is left for the next level is small nodes, of two rows or more.
+                queues = self._queues(min(TILE_ROWS * sum(middling), self.rows) // 2, tiers=1)
+            else:
+                queues = self._queues(2 * (sum(middling) + large))
+            for place, tier in enumerate(TIERS):
+                if count := counts[place]:
+                    kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
+                    nodes = {"nodes": waiting[place, :count], "count": count, "queues": queues}
+                    self._launch_tier(kernel, tier, count, **nodes, depth_first=depth_first)
+            if not (large or any(middling)):  # small nodes leave nothing behind
+                return
             wave = max(self.trees, _HISTOGRAM_BYTES * self.rows // (8 * self.build.histogram_cells))
-            for first in range(0, len(large), wave):
-                self._split_large_nodes(large[first : first + wave], queues)
+            for span in spans(large, wave):
+                self._split_large_nodes(waiting[-1, span], queues)
 
-    def _queues(self, capacity: int) -> Packed:
+    def _queues(self, capacity: int, tiers: int = len(TIERS) + 1) -> Packed:
         queues = {
-            "nodes": self.kernels.empty("Node", len(TIERS) + 1, capacity),
+            "nodes": self.kernels.empty("Node", tiers, capacity),
             "counts": cupy.zeros(len(TIERS) + 1, np.int32),
             "tier_rows": self.tier_rows,
             "capacity": capacity,
@@ -127,8 +138,6 @@ class _Grower:
 
     def _launch_tier(self, kernel: str, tier: Tier, blocks: int, **arguments: Any) -> None:
         """Launch a kernel whose blocks each need a workspace, with no more than have room."""
-        if not blocks:
-            return
         if spilled := self.build.spilled_bytes(tier):
             room = self.trees * max(1, _SPILLED_BYTES // spilled)
             blocks = min(blocks, room, resident_blocks(tier.threads))

@@ -5,13 +5,15 @@ import pytest
 from gpuforest.backends import get_backend
 from tests.common import make, messy, smooth
 from tests.harness import activity, emulated_gpu
+from tests.harness.machine import H100_MULTIPROCESSORS, machine
 
 # Launches, CuPy calls, synchronisations, and distinct kernels and CuPy functions.
-BUDGETS = {"default": (1250, 13_000, 880, 82), "frame": (48, 470, 52, 64)}
+BUDGETS = {"default": (1050, 11_200, 620, 84), "frame": (35, 470, 38, 64)}
 
 
 @pytest.mark.parametrize("job", BUDGETS)
-def test_a_fit_stays_within_its_budget(job):
+def test_a_fit_stays_within_its_budget(job, monkeypatch):
+    monkeypatch.setattr(machine, "multiprocessors", H100_MULTIPROCESSORS)
     X, y, arguments = messy(210) if job == "frame" else (*smooth(210), {})
     with emulated_gpu():
         get_backend("cuda")  # its check is no part of a fit

@@ -136,6 +136,13 @@ def test_trees_equal_the_cpus(shape):
     assert_same_forest(problem(**shape))
 
 
+@pytest.mark.parametrize("depth_first", [False, True])
+@pytest.mark.parametrize("name", ["missing", "residuals", "several effects"])
+def test_middling_nodes_grow_alike_by_level_and_depth_first(name, depth_first, monkeypatch):
+    monkeypatch.setattr("gpuforest.backends.cuda.growing._too_few", lambda nodes: depth_first)
+    assert_same_forest(problem(**{**CART, **FITTED}[name]))
+
+
 @pytest.mark.parametrize(
     "transform",
     [
