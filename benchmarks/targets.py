@@ -50,6 +50,13 @@ OTHER_FORESTS = [
     Target("forest-fit-5", FIT, 6, ("sklearnex",)),
     Target("default-classifier", FIT, 4, ("sklearnex",)),
 ]
+# The calls that users make with no settings, beside the nearest peer of each.
+DEFAULT_CALLS = [
+    target
+    for target in AT_EVERY_SIZE + OTHER_FORESTS
+    if target.workload in ("defaults", "default-predict", "quantiles", "causal")
+    or "sklearnex" in target.peers
+]
 BESIDE_CATBOOST = [Target("beside-catboost", BOTH, 2, ("catboost",))]
 GPU_SECONDS = [
     Target("gpu-forest", FIT, 0.5),
@@ -77,7 +84,7 @@ OUR_CPU = [
 ]
 
 # name: (targets, changes to their workloads). The CPU tables have few trees, so that the peers
-# finish them all in about an hour on two cores; --tree-factor raises that. Beside grf there
+# finish them all in about two hours on two cores; --tree-factor raises that. Beside grf there
 # are never fewer than its tuning needs.
 _cpu, _gpu = {"device": "cpu", "data": "mixed"}, {"device": "cuda"}
 TABLES = {
@@ -85,6 +92,9 @@ TABLES = {
     "wide": (AT_EVERY_SIZE, _cpu | {"rows": 10_000, "columns": 100, "trees": 200}),
     "tall": (AT_EVERY_SIZE, _cpu | {"rows": 1_000_000, "columns": 10, "trees": 6}),
     "others": (OTHER_FORESTS, _cpu | {"trees": 100}),
+    "uniform": (DEFAULT_CALLS, _cpu | {"data": "uniform", "trees": 100}),
+    "noisy": (DEFAULT_CALLS, _cpu | {"data": "noisy", "trees": 100}),
+    "million": (DEFAULT_CALLS, _cpu | {"rows": 1_000_000, "trees": 6}),
     **{
         f"catboost-{data}-{size}": (
             BESIDE_CATBOOST,

@@ -4,7 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
+
+
+def adopted(backend: Backend, array: np.ndarray) -> Array:
+    """From a file or a wire. Numba would compile again for a read-only, mapped or unaligned one."""
+    return backend.asarray(np.require(array, None, ["W", "E", "A"]))
 
 
 def map_arrays(value: Any, convert: Callable[[Array], Array]) -> Any:

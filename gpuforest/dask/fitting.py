@@ -15,9 +15,8 @@ from dask.sizeof import sizeof
 from distributed import Client, Future, get_client, get_worker
 
 from gpuforest.backends import get_backend
-from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
-from gpuforest.backends.nested import map_arrays
+from gpuforest.backends.nested import adopted, map_arrays
 from gpuforest.backends.runtime import Runtime, refuse_beyond, spans
 from gpuforest.dask.transport import Parcel, row_blocks, scratch_bytes, send
 from gpuforest.estimators.base import BaseForest, growing_on
@@ -113,7 +112,7 @@ class _Cluster:
         for _ in runtime.progress(range(len(self.tasks)), len(self.tasks), "Growing trees"):
             batches = self.tasks[0].result()
             del self.tasks[0]  # which frees the worker's copy
-            yield from map_arrays(batches, partial(_to_device, runtime.backend))
+            yield from map_arrays(batches, partial(adopted, runtime.backend))
 
 
 def _grow_batch(
@@ -128,16 +127,11 @@ def _grow_batch(
     backend = get_backend(device)
     with backend.activate():
         memory = (max_memory or scratch_bytes(backend)) / get_worker().state.nthreads
-        unpack = partial(_to_device, backend)
+        unpack = partial(adopted, backend)
         spec = map_arrays(outline, lambda place: parcels[place[0]].open(unpack))
         batches = grow_batches(Runtime(backend, 1, memory), spec, keys)
         wanted = (batch if with_leaves else batch._replace(leaves=None) for batch in batches)
         return [map_arrays(batch, backend.to_host) for batch in wanted]
-
-
-def _to_device(backend: Backend, array: np.ndarray) -> Array:
-    """What came off the wire may be read-only, for which Numba would compile everything again."""
-    return backend.asarray(np.require(array, None, ["W", "A"]))
 
 
 def _table_room(device: str, dask_worker: Any) -> int:

@@ -1,6 +1,7 @@
 """A fitted model on its way to a file, a pickle or another device."""
 
 import os
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend, run_on
 from gpuforest.backends.interface import Backend, UnusableDevice
-from gpuforest.backends.nested import map_arrays
+from gpuforest.backends.nested import adopted, map_arrays
 from gpuforest.saving.archive import write_archive
 from gpuforest.saving.format import Saved, pack
 from gpuforest.training.fitted import FittedModel
@@ -58,10 +59,7 @@ class PersistentEstimator(BaseEstimator):
         """Take a model that is on the host."""
 
         def upload(backend: Backend) -> None:
-            # Numba would compile everything again for arrays that are read-only, or mapped.
-            self._model = map_arrays(
-                model, lambda array: backend.asarray(np.require(array, None, ["W", "E"]))
-            )
+            self._model = map_arrays(model, partial(adopted, backend))
             backend.synchronize()
             self.device_ = backend.name
 

@@ -4,23 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.columns import Columns, prefetch_bins
-from gpuforest.backends.cpu.jit import inline, int64, kernel
+from gpuforest.backends.cpu.jit import int64, kernel
 from gpuforest.backends.cpu.labels import INFLUENCES, Node
 from gpuforest.backends.cpu.lanes import LANES, convert, lane, lane_numbers
 from gpuforest.backends.cpu.leaves import fill_tree, prune
 from gpuforest.backends.cpu.lookup import Walk, rank_levels
-from gpuforest.backends.cpu.rare import in_use, write_column
+from gpuforest.backends.cpu.partition import partition
 from gpuforest.backends.cpu.relabelling import NodeFit, mass, relabel
 from gpuforest.backends.cpu.sampling import ROW_MASK, SPLITTING, draw, mix
-from gpuforest.backends.cpu.search import Search, Split, find_split
+from gpuforest.backends.cpu.search import Search, find_split
 from gpuforest.backends.cpu.thresholds import BLOCK, Gaps, add_gap, by_value, centre_thresholds
 from gpuforest.backends.layout import (
-    COLUMN_SHIFT,
     LEFT_LEAVES_SHIFT,
-    MAX_BIN,
-    MISSING,
-    MISSING_RIGHT_SHIFT,
     ROOT_KEY,
     ROW_BITS,
     Array,
@@ -74,45 +69,6 @@ class Grown(NamedTuple):
     gains: Array
 
 
-@inline
-def _partition(
-    X_binned: Array, columns: Columns, node: Node, split: Split, entries: Array, y: Array
-) -> tuple[int, int, int]:
-    """Copy the node's rows, left ones first and each side in order.
-
-    Return the split, packed, just above the largest bin on the left; that bin; and the number of
-    edges between the sides.
-    """
-    rows, column, wrap = len(node.entries), np.uint64(split.column), int64(split.missing_right)
-    left, right, rare = 0, split.rows_left, columns.rare
-    below, above, lowest = 0, MAX_BIN, MAX_BIN
-    if in_use(rare):
-        write_column(rare, X_binned, node.entries, split.column, rare.column)
-    for position in range(rows):
-        entry = node.entries[position]
-        if split.staged_lane >= 0:
-            bin = int64(columns.strip[position, np.uint64(split.staged_lane)])
-        elif in_use(rare):
-            bin = int64(rare.column[position])
-        else:
-            prefetch_bins(X_binned, node.entries, position, split.column, split.column)
-            bin = int64(X_binned[entry & ROW_MASK, column])
-        wrapped = (bin - wrap) & 0xFFFF
-        goes_right = (split.limit - wrap - wrapped) >> 63  # all ones, or none
-        place = np.uint64(left + ((right - left) & goes_right))
-        entries[place], y[place] = entry, node.y[position]
-        left, right = left + 1 + goes_right, right - goes_right
-        below = max(below, wrapped & ~goes_right)
-        above = min(above, (wrapped | ~goes_right) & 0xFFFF)
-        lowest = min(lowest, bin)
-
-    threshold, width = (below + wrap, above - below) if split.limit != MISSING else (MISSING, 0)
-    if lowest != MISSING:
-        wrap = int64(2 * split.rows_left < rows)
-    packed = (wrap << MISSING_RIGHT_SHIFT) | (split.column << COLUMN_SHIFT) | (threshold - wrap)
-    return packed, threshold, width
-
-
 @kernel
 def grow(
     training: Training,
@@ -158,9 +114,9 @@ def grow(
                 keys = mix(key, convert(lane_numbers(), np.uint32))
                 split = find_split(seen, rules, node, keys, search)
                 if split.column >= 0:
-                    others = entries[1 - half][begin:], y[1 - half][begin:]
-                    splits[nodes], below, width = _partition(
-                        X_binned, search.columns, node, split, *others
+                    others = Node(entries[1 - half][begin:], y[1 - half][begin:])
+                    splits[nodes], below, width = partition(
+                        X_binned, search.columns, node, split, others
                     )
                     if width > 1 and by_value(training.scale, seeds, split.column):
                         add_gap(gaps, open_gaps, training.scale, nodes, split.column, below, width)

@@ -56,7 +56,7 @@ CLASSES, INFLUENCES = int(Labels.CLASSES), int(Labels.INFLUENCES)
 
 
 class Node(NamedTuple):
-    """A node's rows. Reading LANES past the end of either array is safe."""
+    """A node's rows. Reading LANES past the end of either array gives other rows', or zeros."""
 
     entries: Array
     y: Array  # channel 0, or the class; further channels are read from the targets
@@ -84,7 +84,7 @@ class Words(NamedTuple):
         return cls(
             np.zeros(rules.channels),
             np.zeros(rules.channels, np.float32),
-            np.zeros(rules.channels, np.int32),
+            np.zeros(rules.channels, np.uint32),
             np.zeros((per_row, rows), np.int64),
             np.zeros(rows, np.int64),
             np.zeros(rows, np.uint32),
@@ -189,12 +189,11 @@ def quantise(
             store(words.side, offset, _word(weights, zeros_like(tallies)))
         if rules.labels == CLASSES:
             store(words.channels, offset, _word(weights, tallies))
+            classes = convert(load(node.y, start + offset), np.int32)
+            store(words.planes, offset, gather(words.class_planes, classes))
             continue
         for channel in range(scales.planes):
             y = _channel(training, node, start + offset, channel)
             labels = rint(weights * ((y - words.centres[channel]) * scales.label))
             counts = _marks(rules, y) if channel else tallies
             store(words.channels, channel * room + offset, _word(labels, counts))
-    if rules.labels == CLASSES:
-        for offset in range(size):
-            words.planes[offset] = words.class_planes[np.uint32(node.y[start + offset])]

@@ -48,7 +48,6 @@ class Reader(NamedTuple):
     found: Array
     bins: Array
     counts: Array  # by column: the node's rare cells, from `column_range`
-    column: Array  # room for `write_column`
     # By column: the last node in which it may have had a rare cell, and last of all, this node.
     marks: Array
 
@@ -56,12 +55,12 @@ class Reader(NamedTuple):
     def of(cls, cells: RareCells, level_offsets: Array, n_rows: int) -> "Reader":
         size = n_rows + LANES if cells.starts.size else 0
         positions, found = np.zeros((2, size), np.uint32)
-        bins, column = np.zeros((2, size), np.uint16)
+        bins = np.zeros(size, np.uint16)
         counts = np.zeros(len(cells.usual), np.int32)
         marks = np.zeros(len(cells.usual) + 1, np.int64)
         if size:
             marks[np.flatnonzero(level_offsets >= 0)] = np.iinfo(np.int64).max
-        return cls(cells, level_offsets, positions, found, bins, counts, column, marks)
+        return cls(cells, level_offsets, positions, found, bins, counts, marks)
 
 
 @inline
@@ -89,7 +88,7 @@ def enter_node(reader: Reader, entries: Array, tried: int) -> int:
 
 @inline
 def list_cells(reader: Reader, X_binned: Array, entries: Array, column: int) -> int:
-    """List and count the node's rare cells in a column. The usual bin follows theirs."""
+    """List in order, and count, the node's rare cells in a column. The usual bin follows theirs."""
     cells, count = reader.cells, np.uint64(0)
     first, end = cells.starts[column], cells.starts[column + 1]
     ranked = reader.level_offsets.size > 0 and reader.level_offsets[column] >= 0

@@ -29,7 +29,9 @@ from gpuforest.backends.cpu.lanes import (
     store,
 )
 from gpuforest.backends.cpu.rare import Reader, list_cells
-from gpuforest.backends.layout import MAX_BUCKETS, MISSING, Array
+from gpuforest.backends.layout import MAX_BUCKETS, MISSING, TILE_ROWS, Array
+
+_TURNS = 4
 
 
 class Occupied(NamedTuple):
@@ -38,12 +40,14 @@ class Occupied(NamedTuple):
     numbers: Array  # by bucket, for one column; all 0 between uses
     buckets: Array  # [number, lane]
     totals: Array  # [plane, half]: the node's sums, as the cells of a whole node hold them
+    partial: Array  # [plane, turn]: words on their way there; all 0 between uses
 
     @classmethod
     def for_channels(cls, channels: int) -> "Occupied":
         numbers = np.zeros(MAX_BUCKETS + 1 + LANES, np.int32)
         buckets = np.zeros((MAX_BUCKETS + 1, LANES), np.int32)
-        return cls(numbers, buckets, np.zeros(2 * (channels + 1), np.int64))
+        sums = (np.zeros(width * (channels + 1), np.int64) for width in (2, _TURNS))
+        return cls(numbers, buckets, *sums)
 
 
 @inline
@@ -60,9 +64,21 @@ def _add_row(
 
 @inline
 def sum_node(words: Words, terms: Terms, rows: int, occupied: Occupied) -> None:
-    occupied.totals.fill(0)
-    for position in range(rows):
-        _add_row(occupied.totals, 0, 1, words, terms, position, 1)
+    """Rows take turns among several sums, or each addition would wait for the last."""
+    totals, partial = occupied.totals, occupied.partial
+    per_row = min(terms.planes, len(words.channels))
+    totals.fill(0)
+    for start in range(0, rows, TILE_ROWS):
+        for word in range(per_row + terms.side):
+            is_side = word == per_row
+            sums = partial[(terms.planes if is_side else word) * _TURNS :]
+            addends, step = (words.side, 0) if is_side else (words.channels[word], _TURNS)
+            for position in range(np.uint64(start), np.uint64(min(rows, start + TILE_ROWS))):
+                turn = np.uint64(words.planes[position] * step) + (position & np.uint64(_TURNS - 1))
+                sums[turn] += addends[position]
+        for cell in range((terms.planes + terms.side) * _TURNS):
+            add_word(totals, cell // _TURNS, partial[cell], 1)
+            partial[cell] = 0
 
 
 @inline
