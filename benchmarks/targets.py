@@ -57,6 +57,10 @@ DEFAULT_CALLS = [
     if target.workload in ("defaults", "default-predict", "quantiles", "causal")
     or "sklearnex" in target.peers
 ]
+# The classes are cuts of Friedman's function, and a causal forest's y has a mean of its own.
+OF_ANY_MEAN = [
+    target for target in DEFAULT_CALLS if target.workload not in ("default-classifier", "causal")
+]
 BESIDE_CATBOOST = [Target("beside-catboost", BOTH, 2, ("catboost",))]
 GPU_SECONDS = [
     Target("gpu-forest", FIT, 0.5),
@@ -93,7 +97,7 @@ TABLES = {
     "tall": (AT_EVERY_SIZE, _cpu | {"rows": 1_000_000, "columns": 10, "trees": 6}),
     "others": (OTHER_FORESTS, _cpu | {"trees": 100}),
     "uniform": (DEFAULT_CALLS, _cpu | {"data": "uniform", "trees": 100}),
-    "noisy": (DEFAULT_CALLS, _cpu | {"data": "noisy", "trees": 100}),
+    "noisy": (OF_ANY_MEAN, _cpu | {"data": "noisy", "trees": 100}),
     "million": (DEFAULT_CALLS, _cpu | {"rows": 1_000_000, "trees": 6}),
     **{
         f"catboost-{data}-{size}": (
