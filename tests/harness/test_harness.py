@@ -151,10 +151,14 @@ def test_synchronisations_are_counted(cupy):
     assert activity.synchronisations == {"copy to host": 1, "boolean index": 1}
 
 
-def test_growing_synchronises_once_a_level(cupy):
+@pytest.mark.parametrize(("depth_first", "reads"), [(False, 5 + 1), (True, 2)])
+def test_growing_synchronises_once_a_level_or_twice_if_depth_first(
+    cupy, depth_first, reads, monkeypatch
+):
+    monkeypatch.setattr("gpuforest.backends.cuda.growing._too_few", lambda nodes: depth_first)
     problem(3000, trees=4, max_depth=5).grow("cuda")
     sizes, results = 3, 6  # rows that choose, leaves and members; the arrays that the test reads
-    assert activity.synchronisations.total() == (5 + 1) + sizes + results
+    assert activity.synchronisations.total() == reads + sizes + results
 
 
 def test_emulation_ends_with_its_block():
