@@ -152,8 +152,10 @@ def grow_forest(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> tuple[F
             arrays = (grown.trees.splits, grown.seeds.level_ranks, grown.gains, grown.means)
             needed = sum(array.nbytes for array in arrays if array is not None) / done
             refuse_beyond(free, needed, f"{n_trees} trees", SMALLER_FOREST)
-            members = 0 if grown.leaves is None else len(grown.leaves.members)
-            held = leaves_bytes(len(grown.trees.splits), members) / done <= runtime.cache_memory
+            held = grown.leaves is not None and (
+                leaves_bytes(len(grown.trees.splits), len(grown.leaves.members)) / done
+                <= runtime.cache_memory
+            )
             level_offsets = grown.seeds.level_offsets
         splits.add(grown.trees.splits, done)
         ranks.add(grown.seeds.level_ranks, done)
@@ -166,16 +168,16 @@ def grow_forest(runtime: Runtime, spec: ForestSpec, keys: np.ndarray) -> tuple[F
         sizes.append(grown.sizes)
         del grown  # or it would stay while the next batch grows
 
-    totals, squares = backend.to_host(runtime.join(sizes)).T
+    members, squares = backend.to_host(runtime.join(sizes)).T
     forest = Forest(
         trees=Trees(splits.array, xp.cumsum(xp.concatenate(counts))),
         seeds=Seeds(backend.asarray(keys), level_offsets, ranks.array),
         sampling=spec.sampling,
         X_binned=spec.training.X_binned,
         means=means.array if spec.leaf_means else xp.empty((0, 0)),
-        members=int(totals.sum()),
-        visits=float((squares / totals).sum()),
+        members=int(members.sum()),
+        visits=float((squares / members).sum()),
     )
-    if held and members:
+    if held:
         forest.leaves = leaves.leaves
     return forest, backend.to_host(runtime.join(gains))
