@@ -77,14 +77,28 @@ def prefetch_bins(X_binned: Array, entries: Array, position: int, first: int, la
 
 
 @inline
+def _no_ranges() -> tuple[Vector, Vector, Vector]:
+    """Floors, lows and highs. These lows are one less than `Columns.lows`, so that MISSING wraps
+    around and never counts.
+    """
+    return splat(np.uint16, MAX_BIN), splat(np.uint16, MAX_BIN), splat(np.uint16, 0)
+
+
+@inline
+def _widened(
+    floor: Vector, low: Vector, high: Vector, row: Vector
+) -> tuple[Vector, Vector, Vector]:
+    return minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+
+
+@inline
 def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
     """Count the columns that vary. A strip's rows come from memory once for all columns."""
     width, count = X_binned.shape[1], 0
     for start in range(0, len(entries), STRIP_ROWS):
         count = 0
         for first in range(0, width, LANES):
-            floor = low = splat(np.uint16, MAX_BIN)
-            high = splat(np.uint16, 0)
+            floor, low, high = _no_ranges()
             if start:
                 floor, low = load(columns.floors, first), load(columns.lows, first) - 1
                 high = load(columns.highs, first)
@@ -93,7 +107,7 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
                 row = load_guarded(
                     X_binned, (entries[np.uint64(position)] & ROW_MASK) * width + first
                 )
-                floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+                floor, low, high = _widened(floor, low, high, row)
             inside = lane_numbers() < width - first
             store(columns.floors, first, select(inside, floor, 1))
             store(columns.lows, first, select(inside, low + 1, 1))
@@ -104,7 +118,6 @@ def _find_ranges(X_binned: Array, entries: Array, columns: Columns) -> int:
 
 @inline
 def _keep_ranges(columns: Columns, names: Vector, floor: Vector, low: Vector, high: Vector) -> None:
-    """`low` is one less than the lowest bin that is not missing."""
     for index in range(LANES):
         column = lane(names, index)
         columns.floors[column], columns.highs[column] = lane(floor, index), lane(high, index)
@@ -113,11 +126,10 @@ def _keep_ranges(columns: Columns, names: Vector, floor: Vector, low: Vector, hi
 
 @inline
 def _find_some_ranges(X_binned: Array, entries: Array, names: Vector, columns: Columns) -> None:
-    floor = low = splat(np.uint16, MAX_BIN)
-    high = splat(np.uint16, 0)
+    floor, low, high = _no_ranges()
     for entry in entries:
         row = gather(X_binned[entry & ROW_MASK], names)
-        floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+        floor, low, high = _widened(floor, low, high, row)
     _keep_ranges(columns, names, floor, low, high)
 
 
@@ -169,11 +181,10 @@ def _stage_node(X_binned: Array, entries: Array, most: int, key: int, columns: C
     names = shuffle(key, convert(lane_numbers(), np.uint32), X_binned.shape[1])
     store(columns.tried, 0, names)
     _copy_rows(X_binned, entries, 0, len(entries), columns.tried, most, columns.strip)
-    floor = low = splat(np.uint16, MAX_BIN)
-    high = splat(np.uint16, 0)
+    floor, low, high = _no_ranges()
     for position in range(len(entries)):
         row = load(columns.strip, position * LANES)
-        floor, low, high = minimum(floor, row), minimum(low, row - 1), maximum(high, row)
+        floor, low, high = _widened(floor, low, high, row)
     _keep_ranges(columns, names, floor, low, high)
     return bits((floor != high) & (lane_numbers() < most)) != 0
 

@@ -129,15 +129,28 @@ def find_slots(
 
 
 @inline
+def count_words(words: Words, terms: Terms) -> int:
+    """That each row adds."""
+    return min(terms.planes, len(words.channels)) + terms.side
+
+
+@inline
+def word_addends(words: Words, terms: Terms, word: int) -> tuple[Array, int, bool]:
+    """Each row's addend, the plane that it goes to, and whether the row's own is added to that."""
+    if word == min(terms.planes, len(words.channels)):
+        return words.side, terms.planes, False
+    return words.channels[word], word, True
+
+
+@inline
 def add_strip(
     packed: Array, buckets: int, slots: Array, words: Words, terms: Terms, rows: int, lanes: int
 ) -> None:
     """The innermost loop. `packed` is a tile's cells as words, so one addition serves a cell."""
-    stride, per_row = buckets * LANES, min(terms.planes, len(words.channels))
-    for word in range(per_row + terms.side):
-        is_side = word == per_row
-        plane = packed[(terms.planes if is_side else word) * stride :]
-        addends, step = (words.side, 0) if is_side else (words.channels[word], stride)
+    stride = buckets * LANES
+    for word in range(count_words(words, terms)):
+        addends, first, by_row = word_addends(words, terms, word)
+        plane, step = packed[first * stride :], by_row * stride
         for row in range(rows):
             addend, base = addends[row], np.uint64(words.planes[row] * step)
             for quad in range(0, LANES, 4):

@@ -10,7 +10,14 @@ import numpy as np
 
 from gpuforest.backends.cpu.columns import Group
 from gpuforest.backends.cpu.cuts import MISSING_RIGHT, Best, Terms
-from gpuforest.backends.cpu.histograms import add_word, bucket_counts, bucket_of, zoom_in
+from gpuforest.backends.cpu.histograms import (
+    add_word,
+    bucket_counts,
+    bucket_of,
+    count_words,
+    word_addends,
+    zoom_in,
+)
 from gpuforest.backends.cpu.jit import inline, int64
 from gpuforest.backends.cpu.labels import TALLY_BITS, Words
 from gpuforest.backends.cpu.lanes import (
@@ -66,13 +73,11 @@ def _add_row(
 def sum_node(words: Words, terms: Terms, rows: int, occupied: Occupied) -> None:
     """Rows take turns among several sums, or each addition would wait for the last."""
     totals, partial = occupied.totals, occupied.partial
-    per_row = min(terms.planes, len(words.channels))
     totals.fill(0)
     for start in range(0, rows, TILE_ROWS):
-        for word in range(per_row + terms.side):
-            is_side = word == per_row
-            sums = partial[(terms.planes if is_side else word) * _TURNS :]
-            addends, step = (words.side, 0) if is_side else (words.channels[word], _TURNS)
+        for word in range(count_words(words, terms)):
+            addends, first, by_row = word_addends(words, terms, word)
+            sums, step = partial[first * _TURNS :], by_row * _TURNS
             for position in range(np.uint64(start), np.uint64(min(rows, start + TILE_ROWS))):
                 turn = np.uint64(words.planes[position] * step) + (position & np.uint64(_TURNS - 1))
                 sums[turn] += addends[position]
