@@ -61,12 +61,15 @@ INPUTS = {
 EXPORTS = ("export_trees", "as_sklearn", "as_treelite")
 
 
+def unfitted(name, options):
+    estimator, parameters, _ = ESTIMATORS[name]
+    model = getattr(gpuforest, estimator)(device=options.device, random_state=0, verbose=False)
+    return model.set_params(n_estimators=options.trees or model.n_estimators, **parameters)
+
+
 def prepare(name, rows, options, convert=np.asarray):
     """An unfitted estimator, the arguments of its fit, and queries."""
-    estimator, parameters, data = ESTIMATORS[name]
-    model = getattr(gpuforest, estimator)(device=options.device, random_state=0, verbose=False)
-    model.set_params(n_estimators=options.trees or model.n_estimators, **parameters)
-    queries = min(rows, options.queries)
+    model, data, queries = unfitted(name, options), ESTIMATORS[name][2], min(rows, options.queries)
     problem = make_problem(Job(data, (), (), rows, options.columns, queries, data=options.data))
     treatment = [] if problem.treatment is None else [problem.treatment]
     return model, (convert(problem.X), problem.y, *treatment), convert(problem.queries)
@@ -134,6 +137,36 @@ def calls(options, folder):
     return list(table.values())
 
 
+def frames(options, folder):
+    """A frame with five categories, weights and groups, beside the same with codes in an array"""
+    rows = max(options.rows)
+    problem = make_problem(Job("forest", rows=rows, queries=rows, frame=True).rehearsed())
+
+    def coded(frame):
+        codes = {name: column.cat.codes for name, column in frame.select_dtypes("category").items()}
+        return frame.assign(**codes).to_numpy(np.float32)
+
+    table = []
+    for name in ("forest", "linear"):
+        row = {"model": name}
+        for kind, convert in (("array", coded), ("frame", pd.DataFrame)):
+            model, X, queries = (
+                unfitted(name, options),
+                convert(problem.X),
+                convert(problem.queries),
+            )
+            row[f"{kind} fit"] = best_seconds(
+                partial(model.fit, X, problem.y, **problem.fit_arguments)
+            )
+            row[f"{kind} predict"] = best_seconds(partial(model.predict, queries))
+            one = partial(model.predict, queries[:1])
+            row[f"{kind} row ms"] = 1000 * np.median(
+                [timed(one)[0] for _ in range(SERVED_REQUESTS)]
+            )
+        table.append(row)
+    return table
+
+
 def process_seconds(script, **environment):
     command = [sys.executable, "-c", script]
     return timed(lambda: subprocess.run(command, env=os.environ | environment, check=True))[0]
@@ -178,7 +211,7 @@ def serving(options, folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (calls, startup, serving)}
+    parts = {part.__name__: part for part in (calls, frames, startup, serving)}
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=parts, default=list(parts))

@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
+_NUMPY_NUMBERS = {np.dtype(code).type for code in "?bhilqBHILQefd"}
 
 # What a column holds. Messages and saved files use these words.
 NUMBERS, DATES, DURATIONS = "numbers", "dates", "durations"
@@ -55,6 +56,17 @@ def read_frame(frame: Any, label: Callable[[int], str], categorical: set[int]) -
             yield _read_categorical(series.array)
         else:
             yield _read_series(nw.from_native(series, series_only=True), label(place), declared)
+
+
+def pandas_rows(frame: Any) -> list[list[Any]]:
+    """The cells, as Python's own types.
+
+    `to_numpy` converts every level of each category, so a single row is taken by itself. Unless it
+    comes as objects, its cells were cast to a common type, which may round long identifiers.
+    """
+    if len(frame) > 1 or (row := frame.iloc[0]).dtype != object:
+        return frame.to_numpy(object).tolist()
+    return [[cell.item() if type(cell) in _NUMPY_NUMBERS else cell for cell in row.values]]
 
 
 def read_labelled(values: Any, label: str) -> Column | None:

@@ -31,6 +31,7 @@ from gpuforest.data.columns import (
     TEXT,
     Column,
     interpret,
+    pandas_rows,
     read_array,
     read_frame,
 )
@@ -277,7 +278,7 @@ def _few_rows(table: Any, schema: Schema) -> np.ndarray | None:
     if isinstance(table, Records):
         rows: Iterable[Any] = zip(*table.cells, strict=True)
     elif table.implementation.is_pandas_like():
-        rows = table.to_native().to_numpy(object).tolist()
+        rows = pandas_rows(table.to_native())
     else:
         rows = table.rows()
     levels, numbers = schema.level_numbers, []

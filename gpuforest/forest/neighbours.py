@@ -63,9 +63,12 @@ def map_neighbourhoods(
         return runtime.map_rows(run, queries.size, query_bytes + forest.query_bytes, "Predicting")
 
     prepared = member_bytes * forest.members
-    fits = forest.leaves_bytes + prepared <= runtime.cache_memory
     pays = queries.size * forest.visits >= _PAYING_VISITS * forest.members
-    whole = not prepared or (fits and (pays or prepared <= _modest_bytes(runtime)))
+    # Asking for the free memory takes longer than a query does, so that comes last.
+    whole = not prepared or (
+        (pays or prepared <= _modest_bytes(runtime))
+        and forest.leaves_bytes + prepared <= runtime.cache_memory
+    )
     if forest.leaves is not None and whole and not min_leaf_size:
         yield from in_round(queries, None, forest.leaves)
         return

@@ -42,6 +42,7 @@ NUMERIC = {
 
 
 @pytest.mark.parametrize("container", NUMERIC)
+@pytest.mark.filterwarnings("ignore:.*index of X in another order")
 def test_numbers(container):
     hold, y, w, groups = NUMERIC[container], (Y * 10).round() + 20, X[:, 0] + 1, X[:, 2]
     model = untuned(4).fit(*map(hold, (X, y, w, groups)))
@@ -168,6 +169,18 @@ def test_identifiers_that_float64_cannot_tell_apart_are_distinct_levels():
     for hold in (np.array, pd.DataFrame, pl.DataFrame, np.ndarray.tolist):
         actual = predictions(hold(small[:, None] + 2**60), categorical_features=[0])
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("beside", ["numbers", "text"])
+def test_a_single_row_keeps_its_long_identifier(beside):
+    identifiers = pd.Categorical(np.nan_to_num(CODES).astype(np.int64) + 2**60)
+    frame = pd.DataFrame({"id": identifiers, "x": X[:, 0].astype("f"), "flag": X[:, 1] > 0.5})
+    frame["flag"] = frame["flag"].astype(int if beside == "numbers" else "category")
+    if beside == "text":
+        frame["word"] = pd.Categorical(WORDS)
+    model = untuned(4).fit(frame, Y + np.nan_to_num(CODES))
+    singly = [model.predict(frame[row : row + 1])[0] for row in range(30)]
+    np.testing.assert_array_equal(singly, model.predict(frame[:30]))
 
 
 def test_columns_are_chosen_by_name_position_or_mask():
