@@ -19,10 +19,10 @@ _MEASURING_RIDGE = 0.1
 # Rows that measure them: for the adaptive penalty, and for feature importances alone.
 _SHAPE_ROWS, _IMPORTANCE_ROWS = 1024, 256
 _LARGEST_SHARE = 1e4  # of the adaptive penalty
-# That penalty switches a regressor off, which saves its time, where that loses next to nothing:
-# if it explains under 3% of what a typical one does and its slope would be halved, or if its slope
-# would keep under a thirteenth.
-_IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY = 1e3, 1.0, 12.0
+# That penalty switches a regressor off, which saves its time, where that loses next to nothing: if
+# its slope would be at least halved, and would then explain no more than this share of what the
+# best regressor can.
+_IDLE_SHARE = 0.006
 # Once a query has so many neighbours, further trees change its fit little, and are left out.
 _ENOUGH_VISITS, _FEWEST_TREES = 10_000, 32
 # Shares that have seen a row's y flatter its out-of-bag R² by up to about 13 / clusters, while the
@@ -126,8 +126,10 @@ def with_ridges(tuner: Tuner, shape: Penalty, ridges: tuple[float, ...]) -> list
 
 def _switch_off(penalty: Penalty) -> Penalty:
     def switched(shares: np.ndarray) -> np.ndarray:
-        limits = np.where(shares >= _IDLE_SHARE, _IDLE_PENALTY, _CRUSHING_PENALTY)
-        return np.where(penalty.ridge * shares >= limits, SWITCHED_OFF, shares)
+        penalised = np.where(shares > 0, shares, _LARGEST_SHARE)
+        explained = np.sqrt(penalised.min(axis=-1, keepdims=True, initial=np.inf) / penalised)
+        kept = 1 / (1 + penalty.ridge * shares)
+        return np.where((kept <= 0.5) & (kept**2 * explained <= _IDLE_SHARE), SWITCHED_OFF, shares)
 
     fold_shares = None if penalty.fold_shares is None else switched(penalty.fold_shares)
     return replace(penalty, shares=switched(penalty.shares), fold_shares=fold_shares)

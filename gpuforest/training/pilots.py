@@ -208,11 +208,16 @@ class _Pilot:
         return best
 
     def _promises(self, best: int, rival: _Flight | None) -> bool:
-        """Whether smaller leaves may win: the smallest so far lead, or something rare is missed."""
-        errors = self.errors(best)
+        """Whether smaller leaves may win: the error still falls plainly at the smallest so far, or
+        something rare is missed.
+        """
+        tuner, errors = self.tuner, self.errors(best)
         if rival and rival.outruns(errors):
             return False
-        return best == self.leaf or self.tuner.finds_misses(errors)
+        larger = self.errors(self.sizes[self.sizes.index(self.leaf) + 1])
+        return (best == self.leaf and tuner.worse(larger, errors, _TIE, 1)) or tuner.finds_misses(
+            errors
+        )
 
     def blended_size(self) -> int:
         """Sizes that are about as good are averaged, which steadies the choice and refines it.

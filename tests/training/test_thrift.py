@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 
+from gpuforest.backends.cpu import CpuBackend
 from gpuforest.local.model import LocalModel
+from gpuforest.local.systems import SWITCHED_OFF, Penalty
+from gpuforest.training import pilots
+from gpuforest.training.penalty import _switch_off
 from tests.common import fit, friedman, make, smooth
 
 
@@ -17,6 +21,24 @@ def test_queries_skip_the_features_that_are_switched_off(kind, monkeypatch):
     assert 0 < model._model.first.models[0].live(model._runtime()).blocks.features < 8
     monkeypatch.setattr(LocalModel, "live", lambda self, _: self)
     np.testing.assert_allclose(actual, model.predict(queries, return_std=True), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("ridge", "idle"), [(0.0005, []), (0.01, [4]), (0.3, [3, 4]), (200, [1, 2, 3, 4])]
+)
+def test_a_slope_is_switched_off_where_it_is_halved_and_then_explains_next_to_nothing(ridge, idle):
+    """An effect, which has no penalty, and slopes that explain 1, 1/3, 1/12 and 1/100 as much."""
+    penalty = _switch_off(Penalty(ridge, np.array([0, 0.1, 0.9, 14.4, 1000]), True))
+    assert np.flatnonzero(penalty.shares == SWITCHED_OFF).tolist() == idle
+
+
+@pytest.mark.parametrize("kind", ["regressor", "local"])
+def test_a_served_row_does_not_wait_for_the_free_memory_to_be_read(kind, monkeypatch):
+    X, y = smooth(500)
+    model = fit(make(kind, 20), X, y)
+    first = model.predict(X[:1])
+    monkeypatch.delattr(CpuBackend, "free_bytes")
+    assert model.predict(X[:1]) == first
 
 
 def test_fewer_trees_pay_on_larger_tables_and_with_larger_leaves():
@@ -33,8 +55,6 @@ def test_fewer_trees_pay_on_larger_tables_and_with_larger_leaves():
 
 
 def test_pilots_leave_whole_groups_out(monkeypatch):
-    from gpuforest.training import pilots
-
     X, y = smooth(60_000, p=2)
     samplings, grow = [], pilots.grow_forest
     monkeypatch.setattr(
@@ -47,15 +67,17 @@ def test_pilots_leave_whole_groups_out(monkeypatch):
     assert not set(groups[left_out]) & set(groups[~left_out])
 
 
-def test_pilots_that_the_additive_one_outruns_grow_no_small_leaves(monkeypatch):
-    from gpuforest.training import pilots
-
-    X, y = friedman(40_000, 5, 1)
+@pytest.fixture
+def pilot_leaves(monkeypatch):
     leaves, grow = [], pilots.grow_forest
     monkeypatch.setattr(
         pilots,
         "grow_forest",
         lambda *given: leaves.append(given[1].rules.min_samples_leaf) or grow(*given),
     )
-    assert make("local", "auto").fit(X, y).additive_ == 1
-    assert leaves == [15] * 2
+    return leaves
+
+
+def test_pilots_that_the_additive_one_outruns_grow_no_small_leaves(pilot_leaves):
+    assert make("local", "auto").fit(*friedman(40_000, 5, 1)).additive_ == 1
+    assert pilot_leaves == [15] * 2
