@@ -113,18 +113,40 @@ struct System {
         __syncthreads();
     }
 
-    // Gauss-Jordan elimination, which leaves each row times its pivot.
-    DEVICE void eliminate() const {
-        TableThread thread(min(width(), WARP));
-        for (int pivot = 0; pivot < count(); ++pivot) {
-            double inverse = inverse_pivot(pivot);
-            for (int j = pivot + 1 + thread.slot; j < width(); j += WARP) {
-                double factor = at(pivot, j) * inverse;
-                for (int i = thread.first; i < count(); i += thread.step)
-                    if (i != pivot) at(i, j) = fma(-factor, at(i, pivot), at(i, j));
+    // Clears a pivot's column from the rows `first`, `first + step` and so on. A lane has a column,
+    // and reads several rows before it writes any, so that their loads overlap.
+    DEVICE void sweep(int pivot, int first, int step) const {
+        constexpr int UNROLL = 4;
+        double inverse = inverse_pivot(pivot);
+        for (int j = pivot + 1 + lane(); j < width(); j += WARP) {
+            double factor = at(pivot, j) * inverse;
+            for (int top = first; top < count(); top += UNROLL * step) {
+                double swept[UNROLL];
+#pragma unroll
+                for (int k = 0; k < UNROLL; ++k) {
+                    int i = top + k * step < count() ? top + k * step : pivot;
+                    swept[k] = fma(-factor, at(i, pivot), at(i, j));
+                }
+#pragma unroll
+                for (int k = 0; k < UNROLL; ++k) {
+                    int i = top + k * step;
+                    if (i < count() && i != pivot) at(i, j) = swept[k];
+                }
             }
-            __syncthreads();
         }
+    }
+
+    // Gauss-Jordan elimination, which leaves each row times its pivot. A system that one warp spans
+    // is left to the first, so that the others neither repeat its divisions nor wait at each pivot.
+    DEVICE void eliminate() const {
+        bool shared_out = width() > WARP;
+        int warp = threadIdx.x / WARP, warps = shared_out ? blockDim.x / WARP : 1;
+        for (int pivot = 0; warp < warps && pivot < count(); ++pivot) {
+            sweep(pivot, warp, warps);
+            if (shared_out) __syncthreads();
+            else __syncwarp();
+        }
+        __syncthreads();
     }
 
     DEVICE double direction(int channel, int j) const {
