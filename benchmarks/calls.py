@@ -24,6 +24,8 @@ ESTIMATORS = {
     "linear": ("LocalLinearForestRegressor", {}, "defaults"),
     "honest": ("LocalLinearForestRegressor", {"honest": True}, "defaults"),
     "causal": ("LocalLinearCausalForest", {}, "causal"),
+    "arms": ("LocalLinearCausalForest", {}, "arms"),
+    "instrumental": ("LocalLinearInstrumentalForest", {}, "instrumental"),
 }
 FIRST_SCRIPT = """
 import numpy as np, gpuforest
@@ -71,8 +73,7 @@ def prepare(name, rows, options, convert=np.asarray):
     """An unfitted estimator, the arguments of its fit, and queries."""
     model, data, queries = unfitted(name, options), ESTIMATORS[name][2], min(rows, options.queries)
     problem = make_problem(Job(data, (), (), rows, options.columns, queries, data=options.data))
-    treatment = [] if problem.treatment is None else [problem.treatment]
-    return model, (convert(problem.X), problem.y, *treatment), convert(problem.queries)
+    return model, (convert(problem.X), problem.y, *problem.factors), convert(problem.queries)
 
 
 def public_calls(name, model, training, queries, path):
@@ -105,7 +106,7 @@ def public_calls(name, model, training, queries, path):
     for method, arguments in methods.items():
         if hasattr(model, method) and (method not in NEEDS or peers.installed(NEEDS[method])):
             calls[method] = partial(getattr(model, method), *arguments)
-    if name in ("honest", "causal"):
+    if name not in ("forest", "classifier", "linear"):
         calls["predict, std"] = partial(model.predict, queries, return_std=True)
         calls["confidence_interval"] = partial(model.confidence_interval, queries)
         calls["confidence_interval, out of bag"] = model.confidence_interval
@@ -225,7 +226,7 @@ def main():
     add("--device", default="cpu")
     add("--json", metavar="FILE")
     if REHEARSAL:
-        parser.set_defaults(rows=[100], columns=5, trees=4)
+        parser.set_defaults(rows=[200], columns=6, trees=4)
     options = parser.parse_args()
     results = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -69,7 +69,7 @@ run_stage() {
             bench "$workload-wide" "${ours[@]}" --rows 1e5 --columns 1000 --queries 1e5
         done
         ;;
-    calls) bench calls calls --parts calls serving --inputs array frame --device cuda ;;
+    calls) bench calls calls --parts calls frames serving --inputs array frame --device cuda ;;
     *) echo "No stage $1; the stages are ${all_stages[*]}"; false ;;
     esac
     return $failed
