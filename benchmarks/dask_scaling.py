@@ -7,7 +7,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import gpuforest
-from benchmarks import designs
+from benchmarks import designs, report
 
 MODELS = {
     "forest": gpuforest.RandomForestRegressor,
@@ -37,20 +37,22 @@ def main():
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--trees", type=int, default=500)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--json", metavar="FILE")
     options = parser.parse_args()
 
     problem = designs.regression(designs.friedman, options.rows, columns=20, noise=5)
     # What stays in this process has one thread too, however many workers there are.
     model = MODELS[options.model](options.trees, device="cpu", n_jobs=1, random_state=0)
-    print(f"{type(model).__name__}, {options.trees} trees, {options.rows:,} rows, 20 columns")
-    print("| workers | seconds | speed-up | same predictions |\n|--:|--:|--:|---|")
-    runs = []
+    rows, predictions = [], []
     for workers in options.workers:
-        seconds = timed_fit(workers, model, problem)
-        runs.append((seconds, model.predict(problem.queries)))
-        same = np.array_equal(runs[-1][1], runs[0][1])
-        print(f"| {workers} | {seconds:.1f} | {runs[0][0] / seconds:.2f} | {same} |", flush=True)
-    if runs[0][0] < 30:
+        rows.append({"workers": workers, "seconds": timed_fit(workers, model, problem)})
+        predictions.append(model.predict(problem.queries))
+        rows[-1]["speed-up"] = rows[0]["seconds"] / rows[-1]["seconds"]
+        rows[-1]["same predictions"] = str(np.array_equal(predictions[-1], predictions[0]))
+    title = f"{type(model).__name__}, {options.trees} trees, {options.rows:,} rows, 20 columns"
+    report.print_table(title, rows)
+    report.write_json(options.json, rows)
+    if rows[0]["seconds"] < 30:
         print("The first fit took under half a minute: raise --rows or --trees.")
 
 

@@ -107,6 +107,13 @@ TABLES = {
         for size, rows in (("100k", 10**5), ("1m", 10**6))
         for data in ("uniform", "mixed", "noisy")
     },
+    **{
+        f"catboost-mixed-{rows // 1000}k": (
+            [Target("beside-catboost", BOTH, 1, ("catboost",))],
+            _cpu | {"rows": rows, "queries": rows // 5},
+        )
+        for rows in (2_000, 20_000)
+    },
     "gpu": (GPU_SECONDS, _gpu),
     "gpu-cpu": (OUR_CPU, _gpu),
     "gpu-peers": (GPU_PEERS, _gpu),
