@@ -29,8 +29,9 @@ def draw(rows, path):
     colours = ["C0" if name.startswith(OURS) else "0.65" for name in names]
     panels = {"seconds": "Seconds to fit and predict", "error": "Error from the true mean (RMSE)"}
     for ax, (key, title) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        bars = ax.barh(names, [row[key] for row in rows], color=colours)
         ax.bar_label(
-            ax.barh(names, [row[key] for row in rows], color=colours), fmt="%.2g", padding=3
+            bars, fmt=lambda size: f"{size:.2g}" if size < 10 else f"{size:.0f}", padding=3
         )
         ax.set(title=title, xticks=[], xmargin=0.12, yinverted=True)
         ax.spines[["top", "right", "bottom"]].set_visible(False)
