@@ -28,9 +28,9 @@ DEVICE int small_quotient(int a, int b) { return int(__fdividef(a + 0.5f, b)); }
 
 // A row of a table. Counting in bytes makes its 64-bit address a single instruction.
 template <class T>
-DEVICE const T* table_row(const T* table, u32 row, int width) {
+DEVICE const T* table_row(const T* table, u32 row, int stride) {
     return reinterpret_cast<const T*>(reinterpret_cast<const u8*>(table) +
-                                      u64(row) * u32(width * sizeof(T)));
+                                      u64(row) * u32(stride * sizeof(T)));
 }
 
 DEVICE u32 warp_max(u32 value) {

@@ -1,13 +1,14 @@
 // The tuples of gpuforest/backends/layout.py, as kernels take them.
 //
 // The launcher fills these structs by name. An absent array is a null pointer, and `x_width` is the
-// last dimension of the array `x`.
+// last dimension of the array `x`. Its rows start `x_stride` elements apart, which is more than
+// their width where tables are interleaved.
 #include "common.cuh"
 
 struct NodeEquation {
     const float* columns;
     const int* instruments;
-    int columns_width, instruments_width, reported, min_rows, max_stride;
+    int columns_width, columns_stride, instruments_width, reported, min_rows, max_stride;
 };
 
 struct Scale {
@@ -22,7 +23,7 @@ struct Training {
     const double* weights;
     NodeEquation equation;
     Scale scale;
-    int X_binned_width, targets_width;
+    int X_binned_width, X_binned_stride, targets_stride, weights_stride;
 };
 
 struct Rules {
@@ -70,6 +71,14 @@ struct Summaries {
 // An entry is a row's number, with how often it was drawn above ROW_BITS.
 DEVICE int row_of(u32 entry) { return entry & ((1u << ROW_BITS) - 1); }
 DEVICE u32 draws_of(u32 entry) { return entry >> ROW_BITS; }
+
+DEVICE double target_of(const Training& training, u32 entry, int column = 0) {
+    return __ldg(table_row(training.targets + column, row_of(entry), training.targets_stride));
+}
+
+DEVICE double case_weight(const Training& training, u32 entry) {
+    return __ldg(table_row(training.weights, row_of(entry), training.weights_stride));
+}
 
 DEVICE u32 tree_key(const Seeds& seeds, int tree, int which) {
     return __ldg(seeds.keys + i64(tree) * seeds.keys_width + which);

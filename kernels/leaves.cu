@@ -55,11 +55,10 @@ DEVICE void average_leaf(const Means& out, i64 leaf) {
         double sum = 0;
         for (i64 member = begin + lane() % LANES; member < end; member += LANES) {
             int row = __ldg(out.leaves.members + member);
-            const double* targets = training.targets + i64(row) * training.targets_width;
             double target = channel == out.rules.channels ? 1.0
-                            : out.rules.labels == CLASSES ? __ldg(targets) == channel
-                                                          : __ldg(targets + channel);
-            sum += training.weights ? __ldg(training.weights + row) * target : target;
+                            : out.rules.labels == CLASSES ? target_of(training, row) == channel
+                                                          : target_of(training, row, channel);
+            sum += training.weights ? case_weight(training, row) * target : target;
         }
         sum = group_sum<LANES>(sum);
         if (lane() % LANES == 0) out.means[leaf * out.means_width + channel] = sum / (end - begin);

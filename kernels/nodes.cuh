@@ -96,15 +96,15 @@ DEVICE u32 mark_of(double label) { return __double_as_longlong(label) & 1; }
 struct Column {
     const u16* bins;
     const u16* ranks;
-    int width;
+    int stride;
 
     DEVICE Column(const Growth& growth, int tree, int column)
         : bins(growth.training.X_binned + column),
           ranks(RANKED ? level_ranks(growth.seeds, tree, column) : nullptr),
-          width(growth.training.X_binned_width) {}
+          stride(growth.training.X_binned_stride) {}
 
     DEVICE u32 bin(u32 entry) const {
-        u32 bin = __ldg(table_row(bins, row_of(entry), width));
+        u32 bin = __ldg(table_row(bins, row_of(entry), stride));
         return RANKED && ranks ? __ldg(ranks + bin) : bin;
     }
 };

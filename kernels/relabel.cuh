@@ -14,11 +14,14 @@ DEVICE bool solves_equation(const Training& training, int rows) {
 
 DEVICE int gram_side(const NodeEquation& equation) { return equation.columns_width + 2; }
 
+DEVICE const float* columns_of(const NodeEquation& equation, u32 entry) {
+    return table_row(equation.columns, row_of(entry), equation.columns_stride);
+}
+
 // Element j of (1, columns, target) for one row.
 DEVICE double element_of(const Training& training, u32 entry, int j) {
     int width = training.equation.columns_width;
-    float column = __ldg(table_row(training.equation.columns, row_of(entry), width) +
-                         min(max(j - 1, 0), width - 1));
+    float column = __ldg(columns_of(training.equation, entry) + min(max(j - 1, 0), width - 1));
     double target = target_of(training, entry);
     return j == 0 ? 1.0 : j <= width ? column : target;
 }
@@ -201,7 +204,7 @@ DEVICE void write_labels(const Growth& growth, const NodeStats& stats, int tree,
     int count = equation.instruments_width;
     for (int i = threadIdx.x / LANES; i - lane() / LANES < rows.count; i += blockDim.x / LANES) {
         u32 entry = rows.entries[min(i, rows.count - 1)];
-        const float* columns = table_row(equation.columns, row_of(entry), equation.columns_width);
+        const float* columns = columns_of(equation, entry);
         auto centred = [&](int j) { return __ldg(columns + j) - means[j]; };
         bool writes = i < rows.count && lane() % LANES == 0;
 

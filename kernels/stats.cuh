@@ -80,12 +80,8 @@ DEVICE double reach_of(const LabelRange& range) {
     return max(unordered(range.high) - centre_of(range), centre_of(range) - low_of(range));
 }
 
-DEVICE double target_of(const Training& training, u32 entry, int column = 0) {
-    return __ldg(table_row(training.targets + column, row_of(entry), training.targets_width));
-}
-
 DEVICE double mass_of(const Training& training, u32 entry) {
-    return WEIGHTED ? __ldg(training.weights + row_of(entry)) * draws_of(entry) : draws_of(entry);
+    return WEIGHTED ? case_weight(training, entry) * draws_of(entry) : draws_of(entry);
 }
 
 // A row's label in a channel after the first, before scaling.

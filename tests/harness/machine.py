@@ -40,6 +40,7 @@ class Machine:
     compute_capability: str = "90"
     multiprocessors: int = 1  # so that persistent grids are cheap to emulate
     memory: int = 2**33
+    cache_bytes: int = 50 * 2**20
     pool_limit: int = 0  # none
     # Another library's pool, such as RMM's, has taken all the memory from the driver.
     foreign_pool: bool = False
@@ -107,6 +108,7 @@ class Device:
     def attributes(self):
         return {
             "MultiProcessorCount": machine.multiprocessors,
+            "L2CacheSize": machine.cache_bytes,
             "MaxSharedMemoryPerBlockOptin": 64 * 1024,
         }
 

@@ -6,6 +6,7 @@ import cupy
 import numpy as np
 
 from gpuforest.backends.cuda import leaves
+from gpuforest.backends.cuda.interleaving import interleaved, share_bytes
 from gpuforest.backends.cuda.launch import (
     BLOCK_THREADS,
     WARP,
@@ -52,7 +53,7 @@ def growth_bytes(training: Training, rules: Rules, sampling: Sampling) -> int:
 
     # For a row: two entries, its share of the queues and tiles, histograms and two labels.
     row_bytes = 8 + 16 + _HISTOGRAM_BYTES + (16 if rules.labels == Labels.INFLUENCES else 0)
-    growing = rows * row_bytes + 8 * build.histogram_cells
+    growing = rows * (row_bytes + share_bytes(training)) + 8 * build.histogram_cells
     growing += (build.stats_bytes + 16 * (build.gram_cells + build.system_cells)) * ceil_div(
         rows, TILE_ROWS
     )
@@ -82,7 +83,7 @@ class _Grower:
         }
         self.root_masses = cupy.empty(self.trees)
         growth = {
-            "training": training,
+            "training": interleaved(training, self.rows * share_bytes(training)),
             "rules": rules,
             "seeds": seeds,
             "slots": self.slots,

@@ -1,7 +1,8 @@
 """The one way to launch a kernel. Arguments go by name and are checked against its source.
 
 A struct is given as a dict, a named tuple or `Packed`. An array that is empty or None becomes a
-null pointer, and `x_width`, unless given, is the last dimension of the array `x`.
+null pointer, and `x_width`, unless given, is the last dimension of the array `x`. Arrays are
+C-contiguous, but a kernel that takes `x_stride`, the elements from row to row, allows gaps there.
 """
 
 from collections.abc import Mapping
@@ -161,6 +162,9 @@ class Kernels:
     def _value(self, field: Field, given: Mapping[str, Any], device: int) -> Any:
         if field.name not in given and field.name.endswith("_width"):
             return given[field.name.removesuffix("_width")].shape[-1]
+        if field.name not in given and field.name.endswith("_stride"):
+            array = given[field.name.removesuffix("_stride")]
+            return array.strides[0] // array.itemsize
         value = given[field.name]
         if field.is_pointer:
             return _address(field, value, device)
@@ -177,6 +181,7 @@ def _address(field: Field, array: Array, device: int) -> int:
     dtype = np.dtype(_NUMBERS.get(field.type, np.uint8))
     if not isinstance(array, cupy.ndarray) or array.device.id != device:
         raise TypeError(f"{field.name} must be an array on cuda:{device}.")
-    if array.dtype != dtype or not array.flags.c_contiguous:
+    spaced = field.strided and array.strides[0] > 0 and array.strides[1:] in ((), (array.itemsize,))
+    if array.dtype != dtype or not (array.flags.c_contiguous or spaced):
         raise TypeError(f"{field.name} must be a C-contiguous array of {dtype}, not {array.dtype}.")
     return array.data.ptr

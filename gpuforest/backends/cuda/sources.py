@@ -20,6 +20,7 @@ class Field(NamedTuple):
     name: str
     type: str
     is_pointer: bool
+    strided: bool = False  # an array whose rows may have gaps between them
 
 
 @cache
@@ -75,7 +76,8 @@ def _fields(declarations: list[str]) -> list[Field]:
     for declaration in declarations:
         kind, *names = (word for word in re.findall(r"\w+", declaration) if word != "const")
         fields += [Field(name, kind, "*" in declaration) for name in names]
-    return fields
+    declared = {field.name for field in fields}
+    return [field._replace(strided=f"{field.name}_stride" in declared) for field in fields]
 
 
 @cache
