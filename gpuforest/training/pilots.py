@@ -215,9 +215,8 @@ class _Pilot:
         if rival and rival.outruns(errors):
             return False
         larger = self.errors(self.sizes[self.sizes.index(self.leaf) + 1])
-        return (best == self.leaf and tuner.worse(larger, errors, _TIE, 1)) or tuner.finds_misses(
-            errors
-        )
+        falls = best == self.leaf and tuner.worse(larger, errors, _TIE, 1)
+        return falls or tuner.finds_misses(errors)
 
     def blended_size(self) -> int:
         """Sizes that are about as good are averaged, which steadies the choice and refines it.

@@ -81,3 +81,12 @@ def pilot_leaves(monkeypatch):
 def test_pilots_that_the_additive_one_outruns_grow_no_small_leaves(pilot_leaves):
     assert make("local", "auto").fit(*friedman(40_000, 5, 1)).additive_ == 1
     assert pilot_leaves == [15] * 2
+
+
+@pytest.mark.parametrize(("noise", "grown"), [(1, [15, 1]), (4, [15])])
+def test_small_leaves_are_grown_only_where_the_error_still_falls_plainly(
+    noise, grown, pilot_leaves
+):
+    model = make("local", 32, additive=0, n_stages=1, split_rule="cart", blend=0)
+    assert model.fit(*friedman(34_000, 5, noise)).min_samples_leaf_ <= 15
+    assert pilot_leaves == grown
