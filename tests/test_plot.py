@@ -14,6 +14,7 @@ from gpuforest import (
     RandomForestRegressor,
     plot,
 )
+from gpuforest.plot.drawing import label_ends
 
 plt.switch_backend("agg")
 
@@ -109,6 +110,16 @@ def test_the_tuning_curve_shows_every_trial_and_the_choice(model):
     errors = np.concatenate([curve.get_ydata() for curve in curves])
     assert_allclose(np.sort(errors), np.sort(model.tuning_results_["error"]))
     assert chosen.get_xdata()[0] == model.ridge_
+
+
+def test_labels_of_curves_that_end_together_stand_apart():
+    ax = plt.subplots()[1]
+    ax.set(xlim=(0, 2), ylim=(0, 1))
+    heights = [0.5, 0.5, 0.51, 0.53, 0.9]
+    label_ends(ax, [(1, height, "150", "k") for height in heights])
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(heights)
+    assert boxes[-1].x0 == boxes[0].x0
 
 
 def test_a_classifier_gets_its_probabilities_along_a_calendar():

@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, num2date
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+from matplotlib.text import Text
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
@@ -21,6 +23,7 @@ from gpuforest.estimators.base import BaseForest
 _MOST_POINTS = 3000
 _SHORT_LABELS = 40  # characters, in the two longest, that fit side by side above small axes
 _SLANTED = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+_END_POINTS = 7  # the font size of a label at the end of a curve
 _DAY = 86_400  # seconds, in which the model has dates
 
 
@@ -119,6 +122,29 @@ def add_band(line: Line2D, low: np.ndarray, high: np.ndarray, *, label: str = ""
         ax.vlines(x, low, high, alpha=0.3, linewidth=8, color=line.get_color(), label=label)
     else:
         ax.fill_between(x, low, high, alpha=0.2, linewidth=0, color=line.get_color(), label=label)
+
+
+def label_ends(ax: Axes, ends: list[tuple[float, float, str, str]]) -> None:
+    """Write each (x, y, text, colour) beside its point, or further right where that is taken."""
+    line = abs(np.diff(ax.get_ylim())[0]) * _END_POINTS * ax.figure.dpi / 72 / ax.bbox.height
+    written: list[tuple[float, float, Text]] = []
+    for x, y, text, colour in sorted(ends):
+        near = [label for at, height, label in written if at == x and y - height < line]
+        last = max(near, key=lambda label: label.get_window_extent().x1, default=None)
+        left = (x, "data") if last is None else (1, last)
+        label = ax.annotate(
+            text,
+            (left[0], y),
+            (4, 0),
+            xycoords=(left[1], "data"),
+            textcoords="offset points",
+            color=colour,
+            fontsize=_END_POINTS,
+            va="center",
+            zorder=4,  # above a curve that goes on
+            path_effects=[withStroke(linewidth=3, foreground=ax.get_facecolor())],
+        )
+        written.append((x, y, label))
 
 
 def add_legend(ax: Axes) -> None:

@@ -17,7 +17,15 @@ from gpuforest.estimators.local_linear import LocalLinearForestRegressor
 from gpuforest.estimators.quantiles import QuantilesMixin
 from gpuforest.estimators.standard_errors import StandardErrorsMixin
 from gpuforest.inference.summary import normal_reach
-from gpuforest.plot.drawing import Table, add_band, add_legend, axes_or_new, one_row, shown_rows
+from gpuforest.plot.drawing import (
+    Table,
+    add_band,
+    add_legend,
+    axes_or_new,
+    label_ends,
+    one_row,
+    shown_rows,
+)
 
 _GRID_POINTS = 100
 _SLOPE_BINS = 20
@@ -191,7 +199,7 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
         raise ValueError('Nothing was tuned: no parameter was "auto".')
     settings = np.rec.fromarrays([results[k] for k in _SETTINGS if k in results])
 
-    ax, colours = axes_or_new(ax), {"final forest": "k"}
+    ax, colours, ends = axes_or_new(ax), {"final forest": "k"}, []
     for setting in np.unique(settings):
         (forest, rule, size, *share), tried = setting, np.flatnonzero(settings == setting)
         tried, final = tried[np.argsort(results["ridge"][tried])], forest == "final"
@@ -202,10 +210,11 @@ def tuning_curve(model: BaseLocalForest, *, ax: Axes | None = None) -> Axes:
         ax.plot(
             ridges, errors, ".-", color=colour, linewidth=1 + final, zorder=2 + final, label=label
         )
-        ax.text(ridges[-1], errors[-1], f"  {size}", color=colour, fontsize="x-small", va="center")
+        ends.append((ridges[-1], errors[-1], str(size), colour))
     ax.axvline(model.ridge_, color="k", linestyle=":", linewidth=1, label="chosen")
     ax.set_xscale("log" if (results["ridge"] > 0).all() else "linear")
     ax.set(xlabel="ridge", ylabel="mean squared error, out of bag")
     ax.margins(x=0.1)
+    label_ends(ax, ends)
     add_legend(ax)
     return ax
