@@ -90,3 +90,10 @@ def test_small_leaves_are_grown_only_where_the_error_still_falls_plainly(
     model = make("local", 32, additive=0, n_stages=1, split_rule="cart", blend=0)
     assert model.fit(*friedman(34_000, 5, noise)).min_samples_leaf_ <= 15
     assert pilot_leaves == grown
+
+
+def test_wide_queries_that_walk_in_parts_get_the_weighted_means_of_their_neighbours():
+    X, y = smooth(400, p=3000)
+    model = make("regressor", 30, max_features=50, n_jobs=1).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), model.forest_weights(X) @ y)
+    np.testing.assert_allclose(model.predict_oob(), model.forest_weights() @ y)

@@ -38,9 +38,14 @@ from gpuforest.backends.layout import (
     Training,
     Trees,
 )
+from gpuforest.backends.runtime import spans
 
 # Cells of X times trees in one task: enough to outweigh the call, few enough to share out.
 _TASK_CELLS = 2**23
+# A tree reads few columns of a table that is wider than this, but each task may copy them all.
+_WIDE = 256
+# Of wide queries, those that pass all trees together: what a core's cache holds, or a few vectors.
+_WALKED_BYTES, _FEWEST_WALKED = 2**20, 64
 
 
 def _leaves(starts: Array, members: Array) -> Leaves:
@@ -119,7 +124,7 @@ class CpuBackend:
         return 56 * sampling.max_rows + 4 * sampling.max_members
 
     def growth_batch(self, X_binned: Array) -> int:
-        return max(1, _TASK_CELLS // X_binned.size)
+        return max(1, _TASK_CELLS // (len(X_binned) * min(_WIDE, X_binned.shape[1])))
 
     def rare_cells(self, X_binned: Array, rules: Rules) -> RareCells:
         return (
@@ -184,8 +189,13 @@ class CpuBackend:
         values: Array,
     ) -> tuple[Array, Array]:
         sums, counts = np.zeros((len(X_binned), values.shape[1])), np.zeros(len(X_binned), np.int32)
-        walk = lookup.Walk.for_queries(X_binned, seeds)
-        lookup.sum_leaf_values(trees, seeds, sampling, X_binned, rows, values, walk, sums, counts)
+        count, width = X_binned.shape
+        together = _WALKED_BYTES // (X_binned.itemsize * width) if width > _WIDE else count
+        for at in spans(count, max(_FEWEST_WALKED, together)):
+            walk = lookup.Walk.for_queries(X_binned[at], seeds)
+            lookup.sum_leaf_values(
+                trees, seeds, sampling, X_binned[at], rows[at], values, walk, sums[at], counts[at]
+            )
         return sums, counts
 
     def weight_rows(
