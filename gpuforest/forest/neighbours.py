@@ -62,50 +62,62 @@ def map_neighbourhoods(
 
         return runtime.map_rows(run, queries.size, query_bytes + forest.query_bytes, "Predicting")
 
-    prepared = member_bytes * forest.members
+    prepared, modest = member_bytes * forest.members, _MODEST_BATCHES * runtime.backend.batch_bytes
     pays = queries.size * forest.visits >= _PAYING_VISITS * forest.members
     # Asking for the free memory takes longer than a query does, so that comes last.
     whole = not prepared or (
-        (pays or prepared <= _modest_bytes(runtime))
-        and forest.leaves_bytes + prepared <= runtime.cache_memory
+        (pays or prepared <= modest) and forest.leaves_bytes + prepared <= runtime.cache_memory
     )
     if forest.leaves is not None and whole and not min_leaf_size:
         yield from in_round(queries, None, forest.leaves)
         return
-    for rows in spans(queries.size, _round_size(runtime, forest, min_leaf_size, member_bytes)):
-        own = queries.within(rows)
-        found = runtime.stack(forest.map(runtime, own, partial(forest.find, runtime)), own.size)
-        if forest.leaves is None:
-            yield from in_round(own, *_visited_leaves(runtime, forest, found, min_leaf_size))
-        else:
-            yield from in_round(
-                own, *widen_leaves(runtime, forest.trees, forest.leaves, found, min_leaf_size)
-            )
 
+    def find(queries: Queries) -> Array:
+        found = forest.map(runtime, queries, partial(forest.find, runtime))
+        return runtime.stack(found, queries.size)
 
-def _modest_bytes(runtime: Runtime) -> int:
-    return _MODEST_BATCHES * runtime.backend.batch_bytes
+    def in_refilled_round(queries: Queries) -> Iterator[Any]:
+        found, leaves = _visited_leaves(runtime, forest, find(queries), min_leaf_size)
+        size = _round_size(forest, min(room // 4, modest), min_leaf_size, member_bytes)
+        if not member_bytes or size >= queries.size:
+            yield from in_round(queries, found, leaves)
+            return
+        for rows in spans(queries.size, size):
+            part = widen_leaves(runtime, forest.trees, leaves, found[rows], 0)
+            yield from in_round(queries.within(rows), *part)
 
-
-def _round_size(runtime: Runtime, forest: Forest, min_leaf_size: int, member_bytes: float) -> int:
-    """How many queries' leaves fit in half of the memory, or in less if rounds are cheap."""
-    room, trees = runtime.memory // 2, forest.n_trees
+    # A round's leaves take half of the memory at most.
+    room = runtime.memory // 2
+    one = _round_bytes(forest, min_leaf_size, member_bytes + 4 * (forest.leaves is None))
+    refuse_beyond(runtime.memory, 2 * sum(one), "One query's neighbours", "Raise max_memory.")
     if forest.leaves is None:
-        member_bytes += 4
-    else:  # those take their part of it
-        room = min(max(room - forest.leaves_bytes, room // 4), _modest_bytes(runtime))
-    query_bytes = trees * (24 + _WIDENING_BYTES * (min_leaf_size > 0))
+        # Refilling is dear, and members are small beside what is prepared from them. So a round
+        # holds as many members as it can, and they are prepared a part at a time.
+        for rows in spans(queries.size, _round_size(forest, room * 3 // 4, min_leaf_size, 4)):
+            yield from in_refilled_round(queries.within(rows))
+        return
+    room = min(max(room - forest.leaves_bytes, room // 4), modest)
+    for rows in spans(queries.size, _round_size(forest, room, min_leaf_size, member_bytes)):
+        own = queries.within(rows)
+        yield from in_round(
+            own, *widen_leaves(runtime, forest.trees, forest.leaves, find(own), min_leaf_size)
+        )
+
+
+def _round_bytes(forest: Forest, min_leaf_size: int, member_bytes: float) -> tuple[int, float]:
+    """What a query adds to a round: for finding its leaves, and at most for their members."""
+    trees = forest.n_trees
     # A subtree that has just reached a size is seldom three times as large.
     visits = forest.visits + min(3 * min_leaf_size * trees, forest.members)
-    refuse_beyond(
-        runtime.memory,
-        2 * (query_bytes + member_bytes * visits),
-        "One query's neighbours",
-        "Raise max_memory.",
-    )
+    return trees * (24 + _WIDENING_BYTES * (min_leaf_size > 0)), member_bytes * visits
+
+
+def _round_size(forest: Forest, room: int, min_leaf_size: int, member_bytes: float) -> int:
+    """How many queries' leaves fit in `room`."""
+    finding, visiting = _round_bytes(forest, min_leaf_size, member_bytes)
     # However many the queries, they visit no more than all the members.
-    sharing = (room - member_bytes * forest.members) // query_bytes
-    return int(max(1, sharing, room // (query_bytes + member_bytes * visits)))
+    sharing = (room - member_bytes * forest.members) // finding
+    return int(max(1, sharing, room // (finding + visiting)))
 
 
 def widen_leaves(

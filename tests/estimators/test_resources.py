@@ -53,6 +53,19 @@ def test_leaves_that_do_not_fit_are_rebuilt_with_the_same_results(leaf):
     assert tight._model.first.forest.leaves is None
 
 
+def test_summaries_do_not_make_leaves_be_rebuilt_more_often(monkeypatch):
+    X, y = smooth(3000)
+    backend, fills = type(get_backend("cpu")), []
+    monkeypatch.setattr(backend, "fill", fill := Mock(wraps=get_backend("cpu").fill))
+    for features in ([], "all"):
+        model = untuned(200, min_samples_leaf=30, linear_features=features, max_memory=1.7e6)
+        model.fit(X, y)
+        fill.reset_mock()
+        model.predict(X[:200])
+        fills.append(fill.call_count)
+    assert fills[1] == fills[0] > 0
+
+
 def test_a_few_queries_do_not_summarise_all_leaves_of_a_large_forest(monkeypatch):
     X, y = smooth(20_000)
     monkeypatch.setattr(type(get_backend("cpu")), "batch_bytes", 2**16)
