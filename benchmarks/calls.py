@@ -151,11 +151,9 @@ def frames(options, folder):
     for name in ("forest", "linear"):
         row = {"model": name}
         for kind, convert in (("array", coded), ("frame", pd.DataFrame)):
-            model, X, queries = (
-                unfitted(name, options),
-                convert(problem.X),
-                convert(problem.queries),
-            )
+            model = unfitted(name, options)
+            X = convert(problem.X)
+            queries = convert(problem.queries)
             row[f"{kind} fit"] = best_seconds(
                 partial(model.fit, X, problem.y, **problem.fit_arguments)
             )

@@ -109,10 +109,8 @@ def slopes(study):
         runs = []
         for seed in study.seeds(5 if n < 10_000 else 2):
             problem = designs.regression(designs.friedman, n, 10, 1, seed, 400)
-            truth, model = (
-                designs.friedman_slopes(problem.queries),
-                study.fit(ESTIMATOR, problem, seed),
-            )
+            truth = designs.friedman_slopes(problem.queries)
+            model = study.fit(ESTIMATOR, problem, seed)
             default = model.predict_slopes(problem.queries)[:, :5]
             model = study.fit(ESTIMATOR, problem, seed, honest=True)
             honest, errors = (each[:, :5] for each in model.predict_slopes(problem.queries, True))

@@ -24,7 +24,8 @@ _PACKAGES = ("gpuforest", "numpy", "numba", "scipy", "scikit-learn", "cupy")
 _ROWS, _QUERIES, _TREES, _RIDGE = 5000, 20, 4, 0.1
 _TOLERANCE = 1e-7  # of the largest expected value
 
-Check = tuple[str, Any, Any]  # what is compared, what the estimator gave, and what it should have
+# What is compared, what the estimator gave, and what it should have.
+type Check = tuple[str, Any, Any]
 
 
 def describe(device: str) -> Iterator[str]:

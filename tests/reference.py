@@ -88,10 +88,8 @@ def local_fits(shares, w, X, y, queries, ridges=0.0, relative=True, t=None, erro
         D = np.c_[np.ones(len(X)), filled - query]
         D = D if t is None else np.c_[D, t[:, None] * D]
         known = ~np.isnan(D[0])
-        k, D = (
-            np.r_[0, np.broadcast_to(ridges, (len(queries), len(known) - 1))[i]][known],
-            D[:, known],
-        )
+        k = np.r_[0, np.broadcast_to(ridges, (len(queries), len(known) - 1))[i]][known]
+        D = D[:, known]
         M = D.T @ (a[:, None] * D)
         inverse = np.linalg.inv(M + np.diag(k * np.diag(M) if relative else k))
         thetas[i, known] = theta = inverse @ D.T @ (a * y)

@@ -158,12 +158,11 @@ class Backend(Protocol):
         That matters where all the tried columns are noise: an exact search then often parts just a
         few rows at an end, and leaves the node nearly whole for its next draw.
 
-        **Cuts** send the
-        first 0, 1, 2, ... buckets left: first all of them with the missing rows on the left, then
-        all with those on the right. Each side needs `min_samples_leaf` rows; if `balanced`, that
-        many marked and that many unmarked, in each channel. Each also needs a W (see below) of at
-        least ``min_leaf_weight * (WEIGHT_SCALE / max u) * 2**-20``, rounded to float32; without
-        case weights the middle factor is 1.
+        **Cuts** send the first 0, 1, 2, ... buckets left: first all of them with the missing rows
+        on the left, then all with those on the right. Each side needs `min_samples_leaf` rows; if
+        `balanced`, that many marked and that many unmarked, in each channel. Each also needs a W
+        (see below) of at least ``min_leaf_weight * (WEIGHT_SCALE / max u) * 2**-20``, rounded to
+        float32; without case weights the middle factor is 1.
 
         **Score.** With each side's exact sums of weights W and labels T rounded to float32 and
         multiplied by 2**-20, ``D = T_left * W_right - T_right * W_left`` and the score is

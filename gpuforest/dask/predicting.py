@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.dask.transport import Parcel, row_blocks, scratch_bytes, send
-from gpuforest.data.table import on_host
+from gpuforest.data.containers import on_host
 from gpuforest.estimators.base import BaseForest
 
 

@@ -9,8 +9,8 @@ from scipy.sparse import issparse
 from gpuforest.backends import get_backend
 from gpuforest.backends.layout import MAX_BIN, Array, Scale
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.schema import Schema
 from gpuforest.data.sparse import SparseBinner, dense, distinct_values
-from gpuforest.data.table import Schema
 
 # Squares and sums of larger numbers could overflow.
 MAX_MAGNITUDE = 1e100
@@ -65,12 +65,12 @@ class BinMapper:
             found = [column for batch in batches for column in batch]
         edges, centres, tails = zip(*found, strict=True)
         offsets = np.cumsum([0, *map(len, edges)], dtype=np.int64)
-        distinct, steps, *values = np.hsplit(
+        distinct, steps, *ends = np.hsplit(
             backend.to_host(backend.asarray(xp.stack(tails))), [1, 2, 4, 4 + _TAIL_VALUES]
         )
         mapper = cls(schema, backend.asarray(xp.concatenate(edges)), backend.asarray(offsets))
         scale = Scale(backend.asarray(xp.concatenate(centres)), mapper.edges, mapper.offsets)
-        return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *values), scale
+        return mapper, Tails(distinct[:, 0].astype(int), steps[:, 0], *ends), scale
 
     def load(self, runtime: Runtime, values: Array) -> Array:
         """A batch of rows as checked floats on the device."""

@@ -29,10 +29,8 @@ def cluster_copies(runtime: Runtime, data: Dataset, outcomes: Array) -> Dataset:
     rows = data.n_kept
     if data.n_clusters < rows or data.tails.distinct.max() == rows:
         return data
-    bins, y_bits = (
-        data.keep(runtime, data.X_binned),
-        data.keep(runtime, outcomes + 0.0).view(np.uint64),
-    )
+    bins = data.keep(runtime, data.X_binned)
+    y_bits = data.keep(runtime, outcomes + 0.0).view(np.uint64)
     # Most tables are cleared by the rows in every so many bins of the finest column. Copies share
     # their bins, so those rows hold whole sets of them.
     finest, distinct = int(data.tails.distinct.argmax()), int(data.tails.distinct.max())

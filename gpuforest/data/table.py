@@ -2,21 +2,16 @@
 number. A plain numeric array passes through without a copy.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils import check_array
 
 from gpuforest.backends.interface import Backend
-from gpuforest.backends.layout import MAX_COLUMNS, MAX_ROWS, Array
+from gpuforest.backends.layout import Array
 from gpuforest.data.categories import (
-    Level,
     count_values,
     find_levels,
     level_numbers,
@@ -27,7 +22,6 @@ from gpuforest.data.columns import (
     DATES,
     DURATIONS,
     NUMBERS,
-    ORDERED,
     TEXT,
     Column,
     interpret,
@@ -35,157 +29,12 @@ from gpuforest.data.columns import (
     read_array,
     read_frame,
 )
-from gpuforest.data.records import Records, is_records
-from gpuforest.data.sparse import as_rows, with_columns
+from gpuforest.data.containers import column_names, on_device
+from gpuforest.data.records import Records
+from gpuforest.data.schema import Schema
+from gpuforest.data.sparse import with_columns
 
 _FEW_ROWS = 16
-
-
-@dataclass
-class Schema:
-    """What a training table's columns were. A column has levels if it is categorical."""
-
-    names: list[str] | None
-    levels: list[list[Level] | None]
-    kinds: list[str] | None  # as `Column.kind`; None in a model that did not record them
-
-    @cached_property
-    def unordered(self) -> dict[int, int]:
-        """The number of levels in each column whose levels have no order. Two have only one."""
-        return {
-            column: len(levels)
-            for column, levels in enumerate(self.levels)
-            if levels and len(levels) > 2 and not (self.kinds and self.kinds[column] == ORDERED)
-        }
-
-    @cached_property
-    def level_numbers(self) -> dict[int, dict[Level, int]]:
-        """For each categorical column, its levels' places."""
-        return {
-            column: {level: number for number, level in enumerate(levels)}
-            for column, levels in enumerate(self.levels)
-            if levels is not None
-        }
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        return all(levels is None for levels in self.levels) and set(self.kinds or ()) <= {NUMBERS}
-
-    @cached_property
-    def has_times(self) -> bool:
-        return not {DATES, DURATIONS}.isdisjoint(self.kinds or ())
-
-    def label(self, column: int) -> str:
-        return repr(self.names[column]) if self.names else str(column)
-
-    def positions(self, chosen: Any, parameter: str) -> list[int]:
-        """Columns given by name, by position or by a mask, in the order given."""
-        if isinstance(chosen, str) or not np.iterable(chosen):
-            raise ValueError(f"{parameter} must be a list of names or positions, got {chosen!r}.")
-        chosen, count = list(chosen), len(self.levels)
-        if chosen and all(isinstance(item, bool | np.bool_) for item in chosen):
-            if len(chosen) != count:
-                raise ValueError(
-                    f"{parameter} as a boolean mask must have shape ({count},), "
-                    f"got ({len(chosen)},)."
-                )
-            return np.flatnonzero(chosen).tolist()
-        places = {name: place for place, name in enumerate(self.names or [])}
-
-        def position(item: Any) -> int:
-            if type(item) is bool or not isinstance(item, str | int | np.integer):
-                raise ValueError(
-                    f"{parameter} must be an array-like of bool, int or str, but has {item!r}."
-                )
-            unknown = f"{parameter} has {item!r}, which is not one of X's {count} columns."
-            if isinstance(item, str):
-                if item not in places:
-                    raise ValueError(unknown)
-                return places[item]
-            if not -count <= item < count:
-                raise ValueError(
-                    f"{unknown} A position must be in [0, n_features - 1], or count from the end."
-                )
-            return int(item) % count
-
-        found = [position(item) for item in chosen]
-        if repeated := [place for place, times in Counter(found).items() if times > 1]:
-            raise ValueError(f"{parameter} has column {self.label(repeated[0])} more than once.")
-        return found
-
-
-def _is_cudf(array: Any) -> bool:
-    return type(array).__module__.startswith("cudf.")
-
-
-def unwrapped(array: Any) -> Any:
-    """PyTorch shares a tensor that tracks gradients only after this. cuDF is read as pandas."""
-    if _is_cudf(array):
-        return array.to_pandas()
-    return array.detach() if hasattr(type(array), "detach") else array
-
-
-def on_device(array: Any) -> bool:
-    return not _is_cudf(array) and hasattr(unwrapped(array), "__cuda_array_interface__")
-
-
-def on_host(array: Any) -> Any:
-    """A device array as NumPy's, and anything else as it is."""
-    array = unwrapped(array)
-    return np.from_dlpack(array, device="cpu") if on_device(array) else array
-
-
-def open_table(X: Any, backend: Backend, schema: Schema | None = None) -> Any:
-    """X as a narwhals frame, `Records`, sparse rows or a two-dimensional array, with its shape
-    checked. Queries come with the `schema` of the fit.
-    """
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-        return X
-    table = nw.from_native(X := unwrapped(X), pass_through=True)
-    if isinstance(table, nw.LazyFrame):
-        raise TypeError(f"X is a lazy {type(X).__name__}. Collect it, or see gpuforest.dask.")
-    if issparse(X):
-        table = as_rows(X)
-    elif is_records(X):
-        if schema and not schema.names:
-            raise ValueError("X has its columns by name, but the model was fitted without names.")
-        table = Records(X, schema.names if schema else None)
-    elif not isinstance(table, nw.DataFrame):
-        table = _open_array(X, backend)
-    if 0 in table.shape:
-        raise ValueError(f"X is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
-    return table
-
-
-def _open_array(X: Any, backend: Backend) -> Array:
-    if on_device(X):
-        X = backend.asarray(X)
-        if X.ndim != 2 or X.dtype.kind not in "biuf":
-            raise ValueError(f"Expected a 2D array of real numbers, got {X.ndim}D {X.dtype}.")
-        return X
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
-    elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, dtype=object)  # or numbers beside text would become text
-    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-
-
-def check_limits(rows: int, width: int) -> None:
-    if rows > MAX_ROWS or width > MAX_COLUMNS:
-        raise ValueError(
-            f"X has {rows:,} rows and {width:,} columns; "
-            f"the limits are {MAX_ROWS:,} and {MAX_COLUMNS:,}."
-        )
-
-
-def native(table: Any) -> Any:
-    return table.to_native() if isinstance(table, nw.DataFrame) else table
-
-
-def column_names(table: Any) -> list[str] | None:
-    return (
-        [str(name) for name in table.columns] if isinstance(table, nw.DataFrame | Records) else None
-    )
 
 
 def read_training(

@@ -7,9 +7,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest.backends import get_backend
+from gpuforest.data.containers import on_host, open_table
 from gpuforest.data.records import is_records
 from gpuforest.data.sparse import dense
-from gpuforest.data.table import on_host, open_table, read_training
+from gpuforest.data.table import read_training
 
 
 def read_terms(X: Any, rows: int) -> Callable[[np.ndarray], tuple[np.ndarray, list[str]]]:

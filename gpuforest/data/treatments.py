@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest.backends.interface import Backend
 from gpuforest.data.categories import Level, count_values, find_levels, level_numbers
 from gpuforest.data.columns import ORDERED, TEXT, read_labelled
-from gpuforest.data.table import on_host
+from gpuforest.data.containers import on_host
 from gpuforest.data.vectors import read_numbers
 
 MAX_ARMS = 16

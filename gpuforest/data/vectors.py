@@ -12,7 +12,7 @@ from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
 from gpuforest.data.columns import read_times
-from gpuforest.data.table import on_device, on_host, unwrapped
+from gpuforest.data.containers import on_device, on_host, unwrapped
 from gpuforest.warning import warn
 
 

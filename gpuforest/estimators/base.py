@@ -14,17 +14,17 @@ from gpuforest.backends import get_backend, run_on
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
-from gpuforest.data.records import Records
-from gpuforest.data.sparse import dense
-from gpuforest.data.table import (
+from gpuforest.data.containers import (
     check_limits,
     column_names,
     native,
     on_device,
     on_host,
     open_table,
-    read_queries,
 )
+from gpuforest.data.records import Records
+from gpuforest.data.sparse import dense
+from gpuforest.data.table import read_queries
 from gpuforest.data.vectors import warn_of_other_order
 from gpuforest.estimators.parameters import check_parameters
 from gpuforest.estimators.persistence import PersistentEstimator

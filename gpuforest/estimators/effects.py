@@ -3,8 +3,8 @@
 from typing import Any
 
 from gpuforest.backends.runtime import Runtime
+from gpuforest.data.containers import on_host, open_table
 from gpuforest.data.dataset import Dataset
-from gpuforest.data.table import on_host, open_table
 from gpuforest.data.vectors import read_weights
 from gpuforest.estimators.local_forest import BaseLocalForest
 from gpuforest.estimators.summaries import SummariesMixin

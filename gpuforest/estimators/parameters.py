@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_Check = tuple[str, Callable[[Any], bool]]
+type _Check = tuple[str, Callable[[Any], bool]]
 
 
 def _is_whole(value: Any) -> bool:
@@ -76,10 +76,7 @@ _ALLOWED: dict[str, list[_Check]] = {
         *_one_of("balanced", "balanced_subsample", None),
     ],
     "split_rule": _one_of("auto", "cart", "residual"),
-    "ridge": [
-        _NOT_NEGATIVE,
-        *_one_of("auto"),
-    ],
+    "ridge": [_NOT_NEGATIVE, *_one_of("auto")],
     "additive": [_ANY_SHARE, *_one_of("auto")],
     "n_stages": [_whole(1), *_one_of("auto")],
     "blend": [_ANY_SHARE, *_one_of("auto")],

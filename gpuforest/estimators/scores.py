@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gpuforest.data.table import on_host
+from gpuforest.data.containers import on_host
 
 
 class R2Mixin(RegressorMixin):

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends.layout import Criterion
 from gpuforest.backends.nested import map_arrays
-from gpuforest.data.table import on_host
+from gpuforest.data.containers import on_host
 from gpuforest.estimators.base import BaseForest
 from gpuforest.exports import scikit_learn, trees
 from gpuforest.forest.sampling import drawn_rows
@@ -91,9 +91,8 @@ class TreesMixin(BaseForest):
             nodes = Nodes.of(
                 map_arrays(request.model.first.forest.trees, request.runtime.backend.to_host)
             )
-        return nodes.paths(leaves + nodes.offsets[:-1]), 2 * nodes.offsets - np.arange(
-            len(nodes.offsets)
-        )
+        starts = 2 * nodes.offsets - np.arange(len(nodes.offsets))
+        return nodes.paths(leaves + nodes.offsets[:-1]), starts
 
     def _spelt_out(self, statistics: bool = False) -> list[trees.Tree]:
         with self._request(None, needs_rows=False, out_of_bag=True) as request:

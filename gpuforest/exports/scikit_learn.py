@@ -34,11 +34,9 @@ def fitted_trees(forest: Any, trees: list[Tree]) -> list[Any]:
     """scikit-learn builds a tree from arrays only in unpickling, so this follows a small one's."""
     state = _fitted_state(DecisionTreeRegressor(), forest.n_features_in_)
     build, (columns, _, _, *categories), blank = state["tree_"].__reduce__()
-    classes, outputs, parameters = (
-        is_classifier(forest),
-        forest.n_outputs_,
-        forest.get_params(deep=False),
-    )
+    classes = is_classifier(forest)
+    outputs = forest.n_outputs_
+    parameters = forest.get_params(deep=False)
     counts = np.array(np.atleast_1d(forest.n_classes_) if classes else [1] * outputs, np.intp)
     is_class, estimators = np.arange(counts.max()) < counts[:, None], []
     for tree in trees:
@@ -47,10 +45,8 @@ def fitted_trees(forest: Any, trees: list[Tree]) -> list[Any]:
         nodes["left_child"], nodes["right_child"] = tree.left, tree.right
         nodes["feature"], nodes["threshold"] = tree.columns, tree.thresholds
         nodes["n_node_samples"], nodes["weighted_n_node_samples"] = tree.rows, tree.weights
-        nodes["impurity"], nodes["missing_go_to_left"] = (
-            tree.impurities / outputs,
-            tree.missing_left,
-        )
+        nodes["impurity"] = tree.impurities / outputs
+        nodes["missing_go_to_left"] = tree.missing_left
         values = np.zeros((len(nodes), *is_class.shape))
         values[:, is_class] = tree.values
 

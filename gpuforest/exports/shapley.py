@@ -9,7 +9,7 @@ from gpuforest.backends.layout import MISSING
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime, spans
 from gpuforest.data.columns import DATES, DURATIONS, as_times
-from gpuforest.data.table import Schema
+from gpuforest.data.schema import Schema
 from gpuforest.exports.trees import on_bins
 from gpuforest.forest.model import Batch, Queries
 from gpuforest.forest.pruning import leaf_totals
@@ -68,20 +68,15 @@ def _by_trees(
     prediction less b. Without weights D is constant, and these are the plain Shapley values.
     """
     to_host, fitted, mapper = runtime.backend.to_host, model.first, model.bin_mapper
-    forest, sizes = (
-        map_arrays(fitted.forest, to_host),
-        to_host(fitted.sizes(runtime)).astype(np.float64),
-    )
+    forest = map_arrays(fitted.forest, to_host)
+    sizes = to_host(fitted.sizes(runtime)).astype(np.float64)
     batch = Batch.of(runtime, mapper, values, bins_only=True)
     X_binned, found = batch.X_binned, to_host(fitted.forest.find(runtime, batch))
-    totals, (keys, level_offsets, level_ranks) = (
-        leaf_totals(forest.means, sizes, fitted.outputs),
-        forest.seeds,
-    )
+    totals = leaf_totals(forest.means, sizes, fitted.outputs)
+    keys, level_offsets, level_ranks = forest.seeds
     firsts = forest.trees.offsets[:-1]
-    expected = (np.add.reduceat(totals, firsts) / np.add.reduceat(sizes, firsts)[:, None]).sum(
-        axis=0
-    )
+    by_tree = np.add.reduceat(totals, firsts) / np.add.reduceat(sizes, firsts)[:, None]
+    expected = by_tree.sum(axis=0)
     base = expected[:-1] / expected[-1]
     centred = np.c_[totals[:, :-1] - base * totals[:, -1:], sizes]
 
@@ -151,6 +146,5 @@ def _by_masking(
     finally:
         np.random.set_state(state)  # noqa: NPY002
     parts = np.concatenate([result.values for result in results]).reshape(*values.shape, -1)
-    return parts, np.concatenate([result.base_values for result in results]).reshape(
-        len(values), -1
-    )
+    bases = np.concatenate([result.base_values for result in results])
+    return parts, bases.reshape(len(values), -1)

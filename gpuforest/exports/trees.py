@@ -169,10 +169,8 @@ def refuse_float32(model: FittedModel) -> None:
     """For a model on the host."""
     mapper = model.bin_mapper
     for column in _used_columns(model.first.forest.trees):
-        levels, edges = (
-            mapper.schema.levels[column],
-            mapper.edges[slice(*mapper.offsets[column : column + 2])],
-        )
+        levels = mapper.schema.levels[column]
+        edges = mapper.edges[slice(*mapper.offsets[column : column + 2])]
         if levels and isinstance(levels[0], str):
             continue
         edges = np.array(levels, float) if levels else edges

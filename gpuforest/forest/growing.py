@@ -45,10 +45,8 @@ class ForestSpec:
 
     def with_targets(self, y: Array) -> "ForestSpec":
         """The same trees, for other outcomes (n, 1)."""
-        training, categories = (
-            self.training._replace(targets=y),
-            replace(self.categories, signals=y),
-        )
+        training = self.training._replace(targets=y)
+        categories = replace(self.categories, signals=y)
         return replace(self, training=training, categories=categories)
 
     def with_equation(self, equation: NodeEquation) -> "ForestSpec":

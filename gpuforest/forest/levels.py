@@ -119,10 +119,8 @@ class Categories:
             return Seeds(
                 backend.asarray(keys), xp.empty(0, np.int32), xp.empty((n_trees, 0), np.uint16)
             )
-        starts, offsets = (
-            np.cumsum([0, *self.sizes]),
-            np.full(training.X_binned.shape[1], -1, np.int32),
-        )
+        starts = np.cumsum([0, *self.sizes])
+        offsets = np.full(training.X_binned.shape[1], -1, np.int32)
         offsets[self.columns] = starts[:-1]
         # With one rank for all levels, a tree sees only the other columns.
         ranks = xp.ones((n_trees, starts[-1]), np.uint16)

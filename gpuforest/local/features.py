@@ -134,9 +134,8 @@ def read_features(
         centres[place] = fill
     if not ranged:
         ranges[0], ranges[1] = -MAX_MAGNITUDE, MAX_MAGNITUDE
-    return Features(
-        places, centres, sampled.std(axis=1), backend.asarray(steps), bins, ranges
-    ), values
+    features = Features(places, centres, sampled.std(axis=1), backend.asarray(steps), bins, ranges)
+    return features, values
 
 
 def for_splitting(runtime: Runtime, features: Features, values: Array) -> Array:

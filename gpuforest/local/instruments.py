@@ -18,10 +18,8 @@ class TwoStageSystems(Systems):
     def __init__(
         self, backend: Backend, moments: Array, absent: Array, magnitudes: Array, blocks: Blocks
     ) -> None:
-        xp, (features, regressors, last) = (
-            backend.xp,
-            (blocks.features, blocks.regressors, blocks.width + 1),
-        )
+        xp = backend.xp
+        features, regressors, last = blocks.features, blocks.regressors, blocks.width + 1
         # Places in v: of (1, regressors, y), and of (1, instruments, y).
         self._x = x = backend.asarray(np.r_[: regressors + 1, last])
         self._z = z = backend.asarray(np.r_[: features + 1, regressors + 1 : last + 1])

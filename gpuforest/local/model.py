@@ -79,10 +79,8 @@ class LocalModel:
         sample: Array | slice,
     ) -> "LocalModel":
         """For one outcome. `values` are the features', and `sample` picks some training rows."""
-        y, blocks = (
-            runtime.xp.ascontiguousarray(equation.outcomes[:, 0]),
-            equation.blocks(values.shape[1]),
-        )
+        y = runtime.xp.ascontiguousarray(equation.outcomes[:, 0])
+        blocks = equation.blocks(values.shape[1])
         data = LocalData(equation.design(runtime, values, features.centres), y, weights)
         origin = float(np.median(runtime.backend.to_host(y[sample])))
         return cls(
@@ -263,9 +261,8 @@ class LocalModel:
         solutions = systems.solve(penalties, sides)
         slopes = solutions[:, 0]
         levers = systems.lever_forms(solutions[:, 1:], constant)
-        return self._estimates(fits, constant, weights, slopes), self._influences(
-            fits, slopes, levers
-        )
+        estimates = self._estimates(fits, constant, weights, slopes)
+        return estimates, self._influences(fits, slopes, levers)
 
     def slopes(self, fits: LocalFits, with_errors: bool = False) -> Array:
         """(m, q), or (m, q, 2) with their standard errors. For equations without treatments."""

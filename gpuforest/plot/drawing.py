@@ -14,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.backends import get_backend
 from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, as_times
+from gpuforest.data.containers import on_host, open_table
 from gpuforest.data.records import Records
 from gpuforest.data.sparse import dense
-from gpuforest.data.table import on_host, open_table, read_queries
+from gpuforest.data.table import read_queries
 from gpuforest.estimators.base import BaseForest
 
 # More points than this hide one another, so a picture draws a random sample.

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest.data.columns import DATES, DURATIONS
-from gpuforest.data.table import on_host
+from gpuforest.data.containers import on_host
 from gpuforest.data.treatments import contrast_names
 from gpuforest.estimators.base import BaseForest
 from gpuforest.estimators.classifier import RandomForestClassifier

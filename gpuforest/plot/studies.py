@@ -20,17 +20,13 @@ def overlap(model: BaseEffectForest, *, ax: Axes | None = None) -> Axes:
     from which it must differ. An instrumental forest shows its instrument in the same way.
     """
     rows, ax = _training_rows(model), axes_or_new(ax)
-    name, factor, expected = (
-        "treatment",
-        Treatment(model.treatment_, model.arms_),
-        model.propensity_,
-    )
+    name = "treatment"
+    factor = Treatment(model.treatment_, model.arms_)
+    expected = model.propensity_
     if hasattr(model, "instrument_"):
-        name, factor, expected = (
-            "instrument",
-            Treatment(model.instrument_, None),
-            model.instrument_mean_,
-        )
+        name = "instrument"
+        factor = Treatment(model.instrument_, None)
+        expected = model.instrument_mean_
     if (doses := factor.doses) is None:
         shown = rows[shown_rows(len(rows))]
         ax.scatter(expected[shown], factor.values[shown], s=6, alpha=0.35, linewidths=0)

@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.backends import get_backend
 from gpuforest.backends.layout import LocalData, Seeds, Trees
 from gpuforest.data.binning import BinMapper
-from gpuforest.data.table import Schema
+from gpuforest.data.schema import Schema
 from gpuforest.forest.model import Forest
 from gpuforest.forest.sampling import make_sampling
 from gpuforest.local.additive import Additive, Terms
@@ -32,7 +32,7 @@ FORMAT = 2
 SAMPLER = 1
 _MIGRATIONS: dict[int, Callable[[Archive], Archive]] = {1: format1.migrate}
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 class Saved(NamedTuple):

@@ -91,9 +91,7 @@ def migrate(archive: Archive) -> Archive:
         # Every bin but that of missing values counted, and every query was fitted where it was.
         folder = f"forests/0/equations/{number}/"
         count = len(renamed[folder + "feature_columns"])
-        renamed[folder + "feature_bins"] = np.array([[1], [65_535]], np.uint16).repeat(
-            count, axis=1
-        )
+        renamed[folder + "feature_bins"] = np.tile(np.array([[1], [65_535]], np.uint16), count)
         renamed[folder + "feature_ranges"] = np.array([[-1e100], [1e100]]).repeat(count, axis=1)
     arrays = archive.arrays | renamed
     if fields["kind"].startswith("causal"):

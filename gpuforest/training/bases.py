@@ -64,10 +64,8 @@ def _continued(knots: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.nd
     below, above = np.minimum(near.sum(axis=1), most)
     chords, rises = (each[ends] - each[[below, -1 - above]] for each in (knots, shapes))
     lengths = _OUTER / np.maximum(1, _OUTER * abs(chords) / np.ptp(knots))  # at most one range
-    (first, last), (low, high) = (
-        knots[ends] + lengths * chords,
-        shapes[ends] + lengths[:, None] * rises,
-    )
+    first, last = knots[ends] + lengths * chords
+    low, high = shapes[ends] + lengths[:, None] * rises
     return np.r_[first, knots, last], np.vstack([low, shapes, high])
 
 

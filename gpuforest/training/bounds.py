@@ -10,7 +10,7 @@ _PILED_SHARE, _PILED_ROWS = 0.005, 3
 # too light to hold back a query with a typing error in it.
 _REACH = 1.5
 
-Ends = tuple[float | None, float | None]
+type Ends = tuple[float | None, float | None]
 
 
 def _ends(runtime: Runtime, y: Array) -> Array:

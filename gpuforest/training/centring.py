@@ -78,7 +78,8 @@ class Centring:
 
     def _fits(self, target: np.ndarray, linear: bool, least_leaf: int = _LEAST_LEAF) -> np.ndarray:
         """Unless `linear`, they keep to the target's range."""
-        runtime, data, self.seed = self.runtime, self.data, self.seed + 1
+        runtime, data = self.runtime, self.data
+        self.seed += 1
         settings = Settings(
             max(FEWEST_TREES, self.n_trees // _TREE_SHARE),
             self.seed,

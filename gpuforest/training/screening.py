@@ -88,10 +88,8 @@ def _screen(
     chance = 2 * np.log(len(columns) / np.arange(1, _SCREENED + 1))
 
     signals, by_trees = equation.signals()[rows], gains.mean(axis=0)[columns]
-    variance, tree_rows = (
-        float(signals.var(axis=0).sum()),
-        spec.sampling.n_splitting or int(spec.sampling.limits[0]),
-    )
+    variance = float(signals.var(axis=0).sum())
+    tree_rows = spec.sampling.n_splitting or int(spec.sampling.limits[0])
     real = by_trees - np.median(by_trees) > variance * (chance[0] + _RARE_FOR_CUTS) / tree_rows
     by_lines = np.zeros(len(columns))
     for y in signals.T:

@@ -11,7 +11,7 @@ import numpy as np
 from gpuforest.backends.layout import Criterion, Labels, Rules, Sampling
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
-from gpuforest.data.table import Schema
+from gpuforest.data.schema import Schema
 from gpuforest.forest import sampling
 from gpuforest.forest.pruning import Pruning
 

@@ -85,11 +85,9 @@ class Tuner:
         That is 1 for a mean, and the treatments for effects (Nie and Wager's R-loss). With
         instruments it is the treatments' fit on those, or the loss would reward confounding.
         """
-        to_host, (design, y, _), blocks = (
-            self.runtime.backend.to_host,
-            self.model.data,
-            self.model.blocks,
-        )
+        to_host = self.runtime.backend.to_host
+        design, y, _ = self.model.data
+        blocks = self.model.blocks
         exposures = np.ones((len(self.rows), 1))
         if blocks.treatments:
             factors = to_host(design[:, blocks.features :: 1 + blocks.features][self.rows])
@@ -101,9 +99,8 @@ class Tuner:
     def worse(self, errors: np.ndarray, others: np.ndarray, share: float, sureness: float) -> bool:
         """Whether `errors` exceed `others` by that share, plus so many standard errors."""
         excess = errors - others
-        return self.mean(excess) > share * self.mean(others) + sureness * self.standard_error(
-            excess
-        )
+        margin = share * self.mean(others) + sureness * self.standard_error(excess)
+        return self.mean(excess) > margin
 
     def finds_signal(self, errors: np.ndarray) -> bool:
         """Whether `errors` were taken, and are surely below those of predicting 0."""

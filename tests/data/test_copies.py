@@ -35,11 +35,9 @@ def drawn_together(X, y, device="cpu"):
 
 def test_copies_are_found_where_x_or_y_is_discrete(device):
     rng = np.random.default_rng(0)
-    discrete, continuous, twice = (
-        rng.integers(3, size=(300, 2)),
-        rng.random((300, 2)),
-        np.arange(600) % 300,
-    )
+    discrete = rng.integers(3, size=(300, 2))
+    continuous = rng.random((300, 2))
+    twice = np.arange(600) % 300
     assert drawn_together(discrete[twice], continuous[twice, 0], device)
     assert drawn_together(continuous[twice], discrete[twice, 0], device)
     sometimes_equal = rng.integers(25, size=(300, 2))

@@ -66,17 +66,13 @@ def check_regressor(model, case, columns):
 def test_quantiles(device, case):
     """Given the neighbours that the spread's forest finds."""
     model = untuned(TREES, device=device).fit(case.X, case.y, **case.arguments)
-    quantiles, predicted = (
-        model.predict_quantiles(case.queries, LEVELS),
-        model.predict(case.queries),
-    )
+    quantiles = model.predict_quantiles(case.queries, LEVELS)
+    predicted = model.predict(case.queries)
     kept, fits = case.w > 0, model.predict_oob()
     with model._request(case.queries) as request:
-        runtime, (spread,), to_host = (
-            request.runtime,
-            model._model.spreads,
-            request.runtime.backend.to_host,
-        )
+        runtime = request.runtime
+        (spread,) = model._model.spreads
+        to_host = request.runtime.backend.to_host
         bins = request.queries.batch(slice(None)).X_binned
         bins = with_estimates(runtime, bins, runtime.backend.asarray(predicted), spread.edges)
         weights = runtime.backend.asarray(np.append(case.w[kept], 1.0))

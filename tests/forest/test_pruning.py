@@ -40,10 +40,8 @@ def test_a_tree_is_scikit_learns(criterion, outputs, limits):
 def test_poisson_splits_are_found_far_from_zero_and_leave_no_leaf_at_zero():
     X, y = smooth(300)
     settings = {"bootstrap": False, "max_depth": 3}
-    far, plain = (
-        make("regressor", 1, criterion="poisson", **settings),
-        make("regressor", 1, **settings),
-    )
+    far = make("regressor", 1, criterion="poisson", **settings)
+    plain = make("regressor", 1, **settings)
     np.testing.assert_allclose(
         far.fit(X, y + 1e6).predict(X) - 1e6, plain.fit(X, y).predict(X), atol=1e-6
     )
@@ -80,10 +78,8 @@ def test_a_threshold_is_the_edge_nearest_to_the_middle_of_its_gap(device):
         paths = tree.decision_path(X[rows]).toarray() > 0
         for node in np.flatnonzero(tree.tree_.feature >= 0):
             column, threshold = X[:, tree.tree_.feature[node]], tree.tree_.threshold[node]
-            x, edges = (
-                column[rows[paths[:, node]]],
-                np.convolve(np.sort(column), [0.5, 0.5], "valid"),
-            )
+            x = column[rows[paths[:, node]]]
+            edges = np.convolve(np.sort(column), [0.5, 0.5], "valid")
             middle = (x[x <= threshold].max() + x[x > threshold].min()) / 2
             assert abs(threshold - middle) == pytest.approx(abs(edges - middle).min(), abs=1e-12)
 

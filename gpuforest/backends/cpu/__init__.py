@@ -52,7 +52,7 @@ def _leaves(starts: Array, members: Array) -> Leaves:
     return Leaves(starts[:-1], starts[1:], members[: starts[-1]])
 
 
-def _spans(neighbourhoods: Neighbourhoods) -> Array:
+def _leaf_spans(neighbourhoods: Neighbourhoods) -> Array:
     return np.empty((neighbourhoods.found.shape[1], 2), np.int64)
 
 
@@ -208,10 +208,8 @@ class CpuBackend:
         indptr = np.zeros(len(found) + 1, np.int64)
         words = n_rows // 64 + 1
         bitmaps = [np.zeros(size, np.int64) for size in (words, words // 64 + 1, words)]
-        spans = _spans(neighbourhoods)
-        neighbours.weight_rows(
-            neighbourhoods, weights, columns, spans, *bitmaps, data, indices, indptr
-        )
+        scratch = _leaf_spans(neighbourhoods), *bitmaps
+        neighbours.weight_rows(neighbourhoods, weights, columns, *scratch, data, indices, indptr)
         return data[: indptr[-1]], indices[: indptr[-1]], indptr
 
     def moments(
@@ -221,7 +219,12 @@ class CpuBackend:
         matrices = np.empty((len(origins) + 2, width, width))  # the last two take an overrun
         recent = np.zeros(min(neighbours.RECENT, len(data.y)), np.uint16)
         gram = Gram.for_rows(neighbours.LISTED, width - 2)
-        scratch = _spans(neighbourhoods), recent, gram, np.zeros(width * (width - 1) // 2 + HALF)
+        scratch = (
+            _leaf_spans(neighbourhoods),
+            recent,
+            gram,
+            np.zeros(width * (width - 1) // 2 + HALF),
+        )
         neighbours.moments(neighbourhoods, summaries, data, origins, *scratch, matrices)
         return matrices[:-2]
 
@@ -236,7 +239,7 @@ class CpuBackend:
     ) -> Array:
         queries, count, width = directions.shape
         means = np.zeros((queries, count, neighbourhoods.found.shape[1]))
-        scratch = _spans(neighbourhoods), np.zeros((2 + count, width + HALF))
+        scratch = _leaf_spans(neighbourhoods), np.zeros((2 + count, width + HALF))
         neighbours.influences(
             neighbourhoods, summaries, data, origins, directions, residuals, *scratch, means
         )

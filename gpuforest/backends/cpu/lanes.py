@@ -189,10 +189,8 @@ def reinterpret(out: _Emitter, lanes: Any, dtype: Any) -> Any:
 
 @_primitive(lambda mask, yes, no: yes if isinstance(yes, Lanes) else no)
 def select(out: _Emitter, mask: Any, yes: Any, no: Any) -> Any:
-    yes, no = (
-        out.broadcast(yes, out.types[1], out.result),
-        out.broadcast(no, out.types[2], out.result),
-    )
+    yes = out.broadcast(yes, out.types[1], out.result)
+    no = out.broadcast(no, out.types[2], out.result)
     return out.builder.select(mask, yes, no)
 
 

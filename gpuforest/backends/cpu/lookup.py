@@ -76,10 +76,8 @@ def _step(walkers: Array, active: int) -> int:
     for first in range(0, active, LANES):
         count, test = load(walkers[_COUNT], first), load(walkers[_TEST], first)
         upper = load(walkers[_UPPER], first)
-        left, moving = (
-            upper >> (LEFT_LEAVES_SHIFT - 32),
-            (count > 1) & (lane_numbers() < active - first),
-        )
+        left = upper >> (LEFT_LEAVES_SHIFT - 32)
+        moving = (count > 1) & (lane_numbers() < active - first)
         wrapped = (load(walkers[_BIN], first) - (upper & 1)) & 0xFFFF
         right = moving & (wrapped > (test & 0xFFFF))
         node, leaf = load(walkers[_NODE], first), load(walkers[_LEAF], first)

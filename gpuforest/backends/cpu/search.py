@@ -224,10 +224,8 @@ def find_split(training: Training, rules: Rules, node: Node, keys: Vector, searc
         return split
     top = scores == score
     winner = lowest_one(bits(top & (priorities == largest(select(top, priorities, 0)))))
-    column, (missing_right, cut) = (
-        int64(lane(names, winner)),
-        divmod(lane(cuts, winner), MISSING_RIGHT),
-    )
+    column = int64(lane(names, winner))
+    missing_right, cut = divmod(lane(cuts, winner), MISSING_RIGHT)
     if rows <= EXACT_ROWS:
         limit = cut + missing_right
     else:

@@ -154,10 +154,8 @@ class CudaBackend:
         rows: Array,
         values: Array,
     ) -> tuple[Array, Array]:
-        sums, counts = (
-            cupy.zeros((len(X_binned), values.shape[1])),
-            cupy.empty(len(X_binned), np.int32),
-        )
+        sums = cupy.zeros((len(X_binned), values.shape[1]))
+        counts = cupy.empty(len(X_binned), np.int32)
         _LOOKUP.spread(
             "sum_leaf_values",
             len(X_binned),

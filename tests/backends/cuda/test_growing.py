@@ -203,10 +203,8 @@ def test_a_table_of_more_than_2_to_the_31_cells():
     X_binned, targets = backend.xp.zeros((rows, columns), np.uint16), backend.xp.zeros((rows, 1))
     X_binned[-few:, -6:], targets[-few:] = training.X_binned, training.targets
     clusters = backend.asarray(np.arange(few - rows, few, dtype=np.int32).clip(-1))
-    sampling, training = (
-        sampling._replace(clusters=clusters),
-        Training(X_binned, targets, *training[2:]),
-    )
+    sampling = sampling._replace(clusters=clusters)
+    training = Training(X_binned, targets, *training[2:])
     trees, leaves, _ = backend.grow(
         training, rules._replace(max_features=columns), sampling, seeds, GO_ON
     )
