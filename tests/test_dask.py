@@ -21,6 +21,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from tests.common import untuned
 
 SETTINGS = {"n_estimators": 16, "device": "cpu", "random_state": 0}
 ROWS = 400
@@ -134,9 +135,7 @@ def test_a_classifier_with_two_outputs(client):
 
 def test_a_cuda_worker_grows_and_predicts_the_same(cuda):
     """The worker is a thread, because the host harness lives in this process."""
-    model = LocalLinearForestRegressor(
-        4, min_samples_leaf=5, split_rule="residual", device="cuda", random_state=0
-    )
+    model = untuned(4, split_rule="residual", device="cuda")
     expected = clone(model).fit(X, y)
     cluster = loopback_cluster(n_workers=1, processes=False, protocol="tcp")
     with cluster, Client(cluster, set_as_default=False) as client:

@@ -48,7 +48,8 @@ def test_tables_on_which_a_few_rows_decide(seed):
 def test_beside_a_wild_y_a_blend_has_the_trees_of_the_plain_forest(device):
     X, y = smooth(300)
     y[0] = 500
-    model = make("local", blend=0.3, device=device).fit(X, y)
+    chosen = {"min_samples_leaf": 5, "split_rule": "cart", "additive": 0, "n_stages": 1}
+    model = make("local", blend=0.3, device=device, **chosen).fit(X, y)
     beside = model._on_host(model._model).forests[-1].forest
     plain = make("regressor", 100).fit(X, y)._model.first.forest
     np.testing.assert_array_equal(beside.trees.splits, plain.trees.splits)

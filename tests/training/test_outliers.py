@@ -1,5 +1,7 @@
 """Wild values stay local, and rare effects are not taken for them."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -9,12 +11,17 @@ from tests.common import friedman, make, rmse, smooth
 QUERIES, TRUTH = friedman(2000, 5, 0, seed=1)
 
 
+@cache
+def clean_predictions(rows, **parameters):
+    return make("local", 60, **parameters).fit(*friedman(rows, 5, 1)).predict(QUERIES)
+
+
 @pytest.mark.parametrize("honest", [False, True])
 @pytest.mark.parametrize("wild", [300, 1e5, -1e12])
 def test_one_wild_y_spoils_few_predictions_and_none_the_other_way(wild, honest):
     X, y = friedman(2000, 5, 1)
     model = make("local", 60, honest=honest, blend=0)
-    clean = model.fit(X, y).predict(QUERIES)
+    clean = clean_predictions(2000, honest=honest, blend=0)
     y[0] = wild
     changes = (model.fit(X, y).predict(QUERIES) - clean) * np.sign(wild)
     assert np.mean(changes > 5) < 0.015 and changes.min() > -3
@@ -76,7 +83,7 @@ def test_rare_claims_keep_their_part_of_the_mean():
 )
 def test_sentinels_in_a_linear_feature(sentinels):
     X, y = friedman(3000, 5, 1)
-    clean = rmse(make("local", 60).fit(X, y).predict(QUERIES), TRUTH)
+    clean = rmse(clean_predictions(3000), TRUTH)
     X[: len(sentinels), 4] = sentinels
     model = make("local", 60).fit(X, y)
     assert rmse(model.predict(QUERIES), TRUTH) < 1.1 * clean

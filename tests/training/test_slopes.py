@@ -23,7 +23,8 @@ def test_a_dummys_slope_is_its_effect_at_each_query(device):
     X, _ = smooth(600)
     X[:, 0] = X[:, 0] > 0.5
     y = np.random.default_rng(1).normal(X[:, 0] * 4 * X[:, 1], 0.1)
-    model = make("local", 20, device=device).fit(X, y)
+    chosen = {"min_samples_leaf": 10, "split_rule": "cart", "additive": 0.7, "n_stages": 2}
+    model = make("local", 20, device=device, **chosen).fit(X, y)
     slopes = model.predict_slopes(X[:50])[:, 0]
     off, on = (model.predict(np.c_[np.full(50, value), X[:50, 1:]]) for value in (0, 1))
     assert np.ptp(slopes - (on - off)) < 1e-9  # all that is added is the residuals' one trend

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,10 +11,16 @@ from gpuforest.backends.cuda.launch import SHARED_BYTES
 from tests.harness.nvrtc import ARCHITECTURES, builds, compile_cubin, resources
 
 BUILDS = builds()
+# Architectures differ only in warp reductions and outer sums, and these builds use all of those.
+PORTABLE = [
+    title for title in BUILDS if "-" not in title or title.endswith(("-influences", "-one-panel"))
+]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("title", BUILDS)
+@pytest.mark.parametrize(
+    ("title", "architecture"),
+    [*product(BUILDS, ARCHITECTURES[-1:]), *product(PORTABLE, ARCHITECTURES[:-1])],
+)
 def test_kernels_compile(title, architecture):
     source, options = BUILDS[title]
     _, log = compile_cubin(source, options, architecture)
