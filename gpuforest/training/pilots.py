@@ -29,7 +29,10 @@ _FIRST_SIZE, _LARGE_LEAF = 5, 400
 _SMALL_TABLE = 2**15  # on a larger one, where small leaves are dear, the search starts higher
 # Rows times trees that cost next to nothing, and the trees that count for a tuning row otherwise.
 _FREE_ROWS, _ENOUGH_TREES, _FEWEST_TREES = 2**16, 16, 8
-_MOST_ROWS = 2**18  # in a pilot tree. Beyond that, the best leaf size changes slowly.
+_MOST_ROWS = 2**18  # in a pilot tree
+# A pilot's leaf size serves trees of up to so many times its rows. Beyond that it grows with the
+# root of the rows, as the best size does for a smooth function of four columns.
+_SAME_LEAVES = 2
 # Subtrees of at least this share of a size are as large, on average, as leaves grown to that size.
 _WIDENED = 0.7
 # A later rule wins unless it is worse by this share of the error, plus a standard error.
@@ -76,6 +79,9 @@ def choose_trees(
     counting = min(wanted, max(_FEWEST_TREES, n_trees // (2 if small and not spared else 8)))
     keys = tree_keys(settings.seed, Stream.PILOT, counting * (1 if spared else 2))
 
+    drawn = int(chosen.spec.sampling.limits[0]) / int(spared.limits[0]) if spared else 1
+    growth = math.sqrt(max(1, drawn / _SAME_LEAVES)) if len(sizes) > 1 else 1
+
     def extrapolation(size: int) -> float:
         return max(0.0, 1 - counting / (settings.trees(rows, size) / 2))
 
@@ -83,7 +89,8 @@ def choose_trees(
         spec = replace(own.spec, sampling=spared or own.spec.sampling)
         pilot = _Pilot(own._replace(spec=spec), keys, sizes, extrapolation)
         size = pilot.descend(start, rival)
-        sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=pilot.blended_size()))
+        leaf = round(growth * pilot.blended_size())
+        sized = own._replace(spec=own.spec.with_rules(min_samples_leaf=leaf))
         return _Flight(sized, size, pilot.errors(size), pilot.penalties[size])
 
     # The last share leaves the least signal, so its pilot is the cheapest, and may spare the others

@@ -8,7 +8,7 @@ from gpuforest.local.model import LocalModel
 from gpuforest.local.systems import SWITCHED_OFF, Penalty
 from gpuforest.training import pilots
 from gpuforest.training.penalty import _switch_off
-from tests.common import fit, friedman, make, smooth
+from tests.common import fit, friedman, make, rmse, smooth
 
 
 @pytest.mark.parametrize("kind", ["local", "causal"])
@@ -65,6 +65,19 @@ def test_pilots_leave_whole_groups_out(monkeypatch):
     left_out = samplings[0].clusters < 0
     assert 4096 <= left_out.sum() <= 5000
     assert not set(groups[left_out]) & set(groups[~left_out])
+
+
+def test_leaves_outgrow_those_of_pilots_that_saw_few_of_the_rows(monkeypatch):
+    (X, y), (queries, truth) = smooth(60_000, p=2, noise=1), smooth(1000, p=2, noise=0, seed=1)
+    monkeypatch.setattr(pilots, "_MOST_ROWS", 1500)
+    model = make("local", 32, additive=0, n_stages=1, split_rule="cart", blend=0)
+    grown = rmse(model.fit(X, y).predict(queries), truth)
+    assert (
+        model.set_params(min_samples_leaf=50, split_rule="auto").fit(X, y).min_samples_leaf_ == 50
+    )
+    monkeypatch.setattr(pilots, "_SAME_LEAVES", np.inf)
+    model.set_params(min_samples_leaf="auto", split_rule="cart")
+    assert grown < 0.8 * rmse(model.fit(X, y).predict(queries), truth)
 
 
 @pytest.fixture
