@@ -87,10 +87,23 @@ def _first_call(name, job):
     return perf_counter() - start
 
 
+def _watch_pool(device):
+    """A function that gives the most bytes CuPy's pool has held. Only `release` shrinks it."""
+    import cupy
+
+    from gpuforest.backends import get_backend
+
+    backend, pool, sizes = get_backend(device), cupy.get_default_memory_pool(), []
+    release = backend.release
+    backend.release = lambda spare: (sizes.append(pool.total_bytes()), release(spare))
+    return lambda: max([*sizes, pool.total_bytes()])
+
+
 def _run_python(name, job):
     result = {"first_call": _first_call(name, job)}
     problem = make_problem(job)
     stages = CONTENDERS[name](job, problem)
+    pool_peak = name == OURS and job.device.startswith("cuda") and _watch_pool(job.device)
     seconds, errors = {}, {}
     for stage in ("fit", *job.stages):
         seconds[stage], output = timed(stages[stage])
@@ -98,11 +111,8 @@ def _run_python(name, job):
         del output
     # Read before any stage is repeated: a second fit holds two forests for a while.
     result["peak_gb"] = _peak_gb(resource.RUSAGE_SELF)
-    if name == OURS and job.device.startswith("cuda"):
-        import cupy
-
-        # The pool keeps what it has taken, so its size is its peak.
-        result["gpu_pool_gb"] = cupy.get_default_memory_pool().total_bytes() / 1e9
+    if pool_peak:
+        result["gpu_pool_gb"] = pool_peak() / 1e9
     passes = job.passes if name in COMPILE_AS_THEY_GO else 1
     best = {stage: best_seconds(stages[stage], [first], passes) for stage, first in seconds.items()}
     return {"seconds": best, "first_pass_seconds": seconds, "errors": errors, **result}

@@ -65,6 +65,9 @@ class Backend(Protocol):
     def free_bytes(self) -> int:
         """Memory that could be allocated now."""
 
+    def release(self, spare: float) -> None:
+        """Hand freed memory back to the system, if more than `spare` bytes of it are held."""
+
     def synchronize(self) -> None:
         """Finish this thread's work, so that any other thread may read what it made."""
 

@@ -124,10 +124,12 @@ class Runtime:
 
         def run(task: Task) -> Result:
             with self.backend.activate():
+                if self.max_memory:
+                    self.backend.release(self.max_memory)
                 return work(task)
 
         if threads == 1 and not self.backend.threaded:
-            yield from self.progress(map(work, tasks), len(tasks), label)
+            yield from self.progress(map(run, tasks), len(tasks), label)
             return
         pool = ThreadPoolExecutor(threads, "gpuforest")
         try:

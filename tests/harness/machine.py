@@ -5,6 +5,7 @@ A test changes `machine`'s fields to get a card that is small, old or under anot
 
 import collections
 import dataclasses
+import itertools
 import os
 import threading
 import weakref
@@ -12,6 +13,7 @@ import weakref
 import cupy as real_cupy
 import numpy as np
 
+POOLED_BYTES = 4096  # smaller arrays are many, and matter little to the pool's size
 CARDS, H100_MULTIPROCESSORS = 2, 132
 NOT_INITIALISED, INVALID_DEVICE = 3, 101  # cudaError_t
 
@@ -143,8 +145,36 @@ class Device:
         current.streams[-1].synchronize()
 
 
+@dataclasses.dataclass
+class Block:
+    """Memory that the pool has taken from the driver."""
+
+    size: int
+    arrays: dict = dataclasses.field(default_factory=dict)  # each one's end, by its start
+
+    def gaps(self):
+        """Each free stretch's size and start."""
+        bounds = [0, *itertools.chain(*sorted(self.arrays.copy().items())), self.size]
+        return [(end - start, start) for start, end in itertools.batched(bounds, 2)]
+
+
 class Pool:
-    """CuPy's default pool. It keeps no freed block, so the driver sees all that is free."""
+    """CuPy's default pool. It keeps what it has taken from the driver, and cuts each array from the
+    smallest gap that holds it. Only a block with no array in it can go back.
+    """
+
+    def __init__(self):
+        self.blocks = []
+
+    def place(self, size):
+        """The block of a new array, and where in that it starts."""
+        gaps = [(*gap, block) for block in self.blocks for gap in block.gaps() if gap[0] >= size]
+        if not gaps:
+            self.blocks.append(Block(size))
+            activity.reach("pool", self.total_bytes())
+        _, start, block = min(gaps, key=lambda gap: gap[0], default=(size, 0, self.blocks[-1]))
+        block.arrays[start] = start + size
+        return block, start
 
     def malloc(self, size):
         machine.borrow(size)
@@ -153,15 +183,16 @@ class Pool:
         return 0 if machine.foreign_pool else machine.used
 
     def free_bytes(self):
-        return 0
+        return sum(size for block in self.blocks for size, _ in block.gaps())
 
-    total_bytes = used_bytes
+    def total_bytes(self):
+        return sum(block.size for block in self.blocks)
 
     def get_limit(self):
         return machine.pool_limit
 
     def free_all_blocks(self):
-        pass
+        self.blocks = [block for block in self.blocks if block.arrays]
 
 
 pool = Pool()
@@ -180,6 +211,7 @@ class Allocation:
         machine.take(size)
         self.size, self.card, self.stream = size, current.cards[-1], current.streams[-1]
         self.waits = self.stream.waits
+        self.block, self.start = pool.place(size) if size > POOLED_BYTES else (Block(0), 0)
 
     @classmethod
     def of(cls, array):
@@ -191,7 +223,9 @@ class Allocation:
 
     @classmethod
     def _release(cls, key):
-        machine.give_back(cls._by_owner.pop(key).size)
+        allocation = cls._by_owner.pop(key)
+        allocation.block.arrays.pop(allocation.start, None)
+        machine.give_back(allocation.size)
 
     def check_ready(self):
         machine.start()

@@ -74,6 +74,9 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return memory.free_bytes()
 
+    def release(self, spare: float) -> None:
+        pass
+
     def synchronize(self) -> None:
         pass
 

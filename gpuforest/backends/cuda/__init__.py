@@ -174,6 +174,7 @@ class CudaBackend:
         return gram.view(np.int64)
 
     free_bytes = staticmethod(memory.free_bytes)
+    release = staticmethod(memory.release)
     asarray = staticmethod(memory.asarray)
     floats = staticmethod(memory.floats)
     fill_bytes = staticmethod(leaves.fill_bytes)

@@ -31,6 +31,13 @@ def _largest_block(most: int, least: int) -> int:
     return most
 
 
+def release(spare: float) -> None:
+    """The pool keeps every freed block, though a batch that is a little larger can use none."""
+    pool = cupy.get_default_memory_pool()
+    if pool.free_bytes() > spare:
+        pool.free_all_blocks()
+
+
 def asarray(array: Any, order: Literal["C", "K"] = "C") -> Array:
     if not isinstance(array, cupy.ndarray | np.ndarray):
         shared = (
