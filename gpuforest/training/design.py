@@ -4,8 +4,10 @@ The matrix is rounded to integers, about as finely as float32 would round it. It
 exact: the same on any device, and a fold can be taken out of them by subtraction.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
@@ -24,8 +26,7 @@ class Design:
     A term's rare levels, which have no coefficients and may be many, share one column.
     """
 
-    columns: Array  # (rows, entries) int32, as `Backend.sparse_gram` takes them
-    values: Array
+    grams: np.ndarray  # by fold, on the host: `Backend.sparse_gram` of its rows
     unit: float  # what a value of 1 stands for
     slots: np.ndarray  # for each column, its first slot; y and 1 count as two more
 
@@ -35,21 +36,26 @@ class Design:
         runtime: Runtime,
         bases: list[Basis],
         features: int,
-        locate: Callable[[slice], tuple[Array, Array]],
+        locate: Callable[[Array], tuple[Array, Array]],
         y: np.ndarray,
         weights: np.ndarray,
+        folds: np.ndarray,
+        n_folds: int,
     ) -> "Design":
-        """`locate` gives `Terms.locate` of some rows. y has a weighted mean square of 1."""
-        xp, put, (slots, numbers) = runtime.xp, runtime.backend.asarray, _number_slots(bases)
-        unit = np.sqrt(weights.sum()) / _LENGTH
-        roots, y, numbers = put(np.floor(np.sqrt(weights) / unit)), put(y), put(numbers)
+        """`locate` gives `Terms.locate` of the rows at some places. y has a weighted mean square of
+        1, and `folds` count from 0. The matrix is made a batch of rows at a time, fold after fold.
+        """
+        backend, xp, (slots, numbers) = runtime.backend, runtime.xp, _number_slots(bases)
+        unit, order = np.sqrt(weights.sum()) / _LENGTH, np.argsort(folds, kind="stable")
+        roots, folds = np.floor(np.sqrt(weights) / unit), folds[order]
+        roots, y, order, numbers = map(backend.asarray, (roots[order], y[order], order, numbers))
         lower, upper = slice(0, 2 * features, 2), slice(1, 2 * features, 2)
         width = len(bases) + features + 2
 
-        def entries(span: slice) -> Array:
-            (places, fractions), root = locate(span), roots[span, None]
-            both = xp.empty((len(root), 2, width), np.int32)
-            columns, values = both[:, 0], both[:, 1]
+        def entries(span: slice) -> tuple[Array, Array]:
+            """As `Backend.sparse_gram` takes them."""
+            (places, fractions), root = locate(order[span]), roots[span, None]
+            columns, values = xp.empty((2, len(root), width), np.int32)
             columns[:, lower] = numbers[places[:, :features]]
             columns[:, upper] = numbers[places[:, :features] + 1]
             columns[:, 2 * features : -2] = numbers[places[:, features:]]
@@ -58,18 +64,21 @@ class Design:
             values[:, upper] = xp.rint(fractions[:, :features] * root)
             values[:, lower] -= values[:, upper]
             values[:, -2] = xp.rint(y[span] * roots[span])
-            return both
+            return columns, values
 
-        both = runtime.stack(runtime.map_rows(entries, len(y), 56 * width, "Smoothing"), len(y))
-        columns, values = (xp.ascontiguousarray(both[:, part]) for part in (0, 1))
-        return runtime.finished(cls(columns, values, unit, slots))
+        grams, lock = np.zeros((n_folds, len(slots), len(slots)), np.int64), threading.Lock()
 
-    def gram(self, runtime: Runtime, mask: np.ndarray | None = None) -> np.ndarray:
-        """On the host: `Backend.sparse_gram` of all rows, or of those in `mask`."""
-        backend = runtime.backend
-        rows = slice(None) if mask is None else backend.asarray(np.flatnonzero(mask))
-        gram = backend.sparse_gram(self.columns[rows], self.values[rows], len(self.slots))
-        return backend.to_host(gram)
+        def add_rows(span: slice) -> None:
+            columns, values = entries(span)
+            bounds = np.searchsorted(folds[span], range(n_folds + 1)).tolist()
+            for fold, (start, end) in enumerate(pairwise(bounds)):
+                if start < end:
+                    gram = backend.sparse_gram(columns[start:end], values[start:end], len(slots))
+                    with lock:
+                        grams[fold] += backend.to_host(gram)
+
+        list(runtime.map_rows(add_rows, len(y), 56 * width, "Smoothing"))
+        return cls(grams, unit, slots)
 
     def moments(self, gram: np.ndarray, transform: scipy.sparse.csr_array) -> np.ndarray:
         """The sums of products of those combinations of columns that are `transform`'s rows."""

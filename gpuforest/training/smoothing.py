@@ -21,6 +21,9 @@ from gpuforest.training.settings import Settings, splittable
 _FOLDS = 10
 # The sample has about so many rows times terms squared, and rows within these bounds.
 _PRODUCTS, _SAMPLE_ROWS = 2**26, (1000, 2**18)
+# Beyond so many rows, the sample keeps its share of them. Trees that see far more rows than it has
+# would all spend their first splits on its errors.
+_LARGE_TABLE = 2**20
 # Priors that have seen a row's y flatter its R² by about terms / clusters, while the noise in that
 # is √(2 / clusters). Up to terms² clusters, or this many, each fold learns its own.
 _CROSS_FITTED_CLUSTERS = 1000
@@ -42,7 +45,8 @@ def fit_additive(
     columns = [*to_host(model.features.columns), *categories]
     if not columns or data.n_clusters < 2 * _FOLDS:
         return None
-    most = int(np.clip(_PRODUCTS / len(columns) ** 2, *_SAMPLE_ROWS))
+    growth = max(1, data.n_kept / _LARGE_TABLE)
+    most = int(growth * np.clip(_PRODUCTS / len(columns) ** 2, *_SAMPLE_ROWS))
     rows = some_rows(runtime, data.clusters, len(data.X_binned), most, seed)
     weights = weights_of(runtime, data.weights, rows)
     y = to_host(model.data.y[rows]) - model.y_origin
@@ -52,18 +56,19 @@ def fit_additive(
     # Weights sum to the number of independent rows that the sample is worth.
     weights = weights * (weights.sum() / (weights @ weights) * min(1, data.n_clusters / len(rows)))
 
-    terms, bases = _choose_terms(runtime, data, model, categories, allowed, rows)
-    folds = 1 + data.folds(runtime, _FOLDS, seed)
+    terms, bases = _choose_terms(runtime, data, model, categories, allowed, rows[:: int(growth)])
+    folds = data.folds(runtime, _FOLDS, seed)
     offsets, sample_folds = to_host(terms.offsets), folds[to_host(rows)]
 
-    def locate(span: slice) -> tuple[Array, Array]:
-        return _locate(runtime, data, model, terms, rows[span])
+    def locate(places: Array) -> tuple[Array, Array]:
+        return _locate(runtime, data, model, terms, rows[places])
 
-    design = Design.of(runtime, bases, len(columns) - len(categories), locate, y / scale, weights)
+    features = len(columns) - len(categories)
+    design = Design.of(runtime, bases, features, locate, y / scale, weights, sample_folds, _FOLDS)
     cross_fitted = data.n_clusters <= max(_CROSS_FITTED_CLUSTERS, len(columns) ** 2)
     # One thread for BLAS, so that rounding does not depend on how many it has.
     with _BLAS_THREADS, threadpool_limits(1, "blas"):
-        heights, masses = _solve(runtime, design, sample_folds, bases, cross_fitted)
+        heights, masses = _solve(runtime, design, bases, cross_fitted)
 
     # Terms are centred, and leave the intercept to the forest. A gap that no row had counts as 0.
     starts = offsets[:-1]
@@ -73,7 +78,7 @@ def fit_additive(
     variances = np.zeros(len(allowed))
     variances[columns] = np.add.reduceat(heights[0] ** 2 * masses, starts)
     heights = np.pad(heights, [(0, 0), (0, 1)])
-    return Additive(terms, backend.asarray(heights), backend.asarray(folds)), variances
+    return Additive(terms, backend.asarray(heights), backend.asarray(1 + folds)), variances
 
 
 def out_of_fold(runtime: Runtime, data: Dataset, model: LocalModel, additive: Additive) -> Array:
@@ -119,12 +124,12 @@ def _choose_terms(
 
 
 def _solve(
-    runtime: Runtime, design: Design, folds: np.ndarray, bases: list[Basis], cross_fitted: bool
+    runtime: Runtime, design: Design, bases: list[Basis], cross_fitted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Additive.heights` without the spare slot, and each slot's share of the rows."""
     onto = scipy.sparse.block_diag([*(basis.heights for basis in bases), np.eye(2)], "csr")
     components = scipy.linalg.block_diag(*(basis.components for basis in bases))
-    transform, total = onto[design.slots].T.tocsr(), design.gram(runtime)
+    transform, total = onto[design.slots].T.tocsr(), design.grams.sum(axis=0)
     whole = Normal.of(design.moments(total, transform))
     shared = whole.best_ratios(components)
     coefficients, live, _ = whole.factor(shared)
@@ -132,8 +137,8 @@ def _solve(
     wanted = np.arange(len(shared)) if cross_fitted else live
     transform = transform[np.append(wanted, [-2, -1])]
 
-    def without(fold: int) -> np.ndarray:
-        fit, rest = np.zeros(len(shared)), total - design.gram(runtime, folds == fold)
+    def without(fold: np.ndarray) -> np.ndarray:
+        fit, rest = np.zeros(len(shared)), total - fold
         if rest[-1, -1] >= NEGLIGIBLE * total[-1, -1]:  # or the weight lies in this one fold
             normal = Normal.of(design.moments(rest, transform))
             ratios = normal.best_ratios(components) if cross_fitted else shared[wanted]
@@ -142,7 +147,7 @@ def _solve(
 
     room = (runtime.memory - runtime.cache_memory) // (_MATRICES * total.nbytes)
     threads = max(1, min(runtime.host_threads, room))
-    fits = [coefficients, *runtime.map(without, range(1, 1 + _FOLDS), "Smoothing", threads)]
+    fits = [coefficients, *runtime.map(without, list(design.grams), "Smoothing", threads)]
     masses = np.zeros(onto.shape[0])
     masses[design.slots] = total[-1] / total[-1, -1]
     return np.ascontiguousarray((onto[:-2, :-2] @ np.transpose(fits)).T), masses[:-2]

@@ -118,3 +118,11 @@ def test_its_own_noise_reaches_the_errors():
     model.fit(level, rng.normal(effects[level[:, 0]]))
     estimates, errors = model.predict(np.arange(100)[:, None], return_std=True)
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(rmse(estimates, effects), rel=0.25)
+
+
+def test_the_sample_keeps_its_share_of_a_large_table(monkeypatch):
+    (X, y), (queries, truth) = smooth(20_000, noise=1), smooth(noise=0, seed=1)
+    monkeypatch.setattr("gpuforest.training.smoothing._SAMPLE_ROWS", (500, 500))
+    capped = rmse(additive().fit(X, y).predict(queries), truth)
+    monkeypatch.setattr("gpuforest.training.smoothing._LARGE_TABLE", 1000)
+    assert rmse(additive().fit(X, y).predict(queries), truth) < capped / 2
