@@ -1,4 +1,4 @@
-"""The method as dense NumPy, one query at a time. It shares no bin with the package.
+"""The method as dense NumPy, one query at a time. It shares no code with the package.
 
 From a fitted model it takes only the leaves that `apply` reports and the keys of its trees.
 `shares` (m, trees, n) is each training row's part of the query's leaf, all 0 if the tree does not

@@ -112,7 +112,7 @@ def test_causal_forest_sends_the_codes_to_each_worker_once(client):
     gpuforest.dask.fit(model, lazy_X, y, treatment=lazy_treatment)
     client.unregister_worker_plugin("arrivals")
     counts = client.run(lambda dask_worker: (dask_worker.codes_received, dask_worker.batches_grown))
-    assert [(X_binned, batches > 0) for X_binned, batches in counts.values()] == [(1, True)] * 2
+    assert [(copies, batches > 0) for copies, batches in counts.values()] == [(1, True)] * 2
     assert_same_model(model, expected, X)
     assert_array_equal(model.scores_, expected.scores_)
 

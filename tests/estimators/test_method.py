@@ -77,18 +77,12 @@ def test_quantiles(device, case):
         bins = with_estimates(runtime, bins, runtime.backend.asarray(predicted), spread.edges)
         weights = runtime.backend.asarray(np.append(case.w[kept], 1.0))
         new = Queries(len(bins), lambda span: Batch(bins[span], None, runtime.xp.empty(0, "int32")))
-        A, A_oob = (
-            csr_array(
-                tuple(
-                    map(
-                        to_host,
-                        weight_matrix(runtime, spread.forest, each, weights),
-                    )
-                ),
-                shape=(each.size, kept.sum() + 1),
-            ).toarray()[: kept.sum(), :-1]
-            for each in (new, spread.forest.out_of_bag(runtime))
-        )
+
+        def dense(queries):
+            parts = tuple(map(to_host, weight_matrix(runtime, spread.forest, queries, weights)))
+            return csr_array(parts, (queries.size, kept.sum() + 1)).toarray()[: kept.sum(), :-1]
+
+        A, A_oob = dense(new), dense(spread.forest.out_of_bag(runtime))
     # A cumulative weight can equal its level exactly, and rounding then picks either neighbour.
     low, high = (
         np.clip(

@@ -87,7 +87,7 @@ def dpotrsBatched(handle, uplo, n, nrhs, Aarray, lda, Barray, ldb, devInfo, batc
 
 
 class DeviceSparse:
-    """A CSR array or matrix on the device, with SciPy doing the work."""
+    """A CSR array on the device, with SciPy doing the work."""
 
     def __init__(self, arg1, shape=None, dtype=None, copy=False):
         if isinstance(arg1, tuple):
@@ -118,16 +118,8 @@ class csr_array(DeviceSparse):
     _real_class, _host_class = real_sparse.csr_array, scipy.sparse.csr_array
 
 
-class csr_matrix(DeviceSparse):
-    _real_class, _host_class = real_sparse.csr_matrix, scipy.sparse.csr_matrix
-
-
 def issparse(x):
     return isinstance(x, DeviceSparse)
-
-
-def _stack_rows(blocks, format=None, dtype=None):
-    return type(blocks[0])(scipy.sparse.vstack([block._host for block in blocks], format, dtype))
 
 
 def _asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
@@ -137,10 +129,6 @@ def _asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
 def _from_dlpack(array):
     assert array.__dlpack_device__()[0] == 2, "CuPy takes only device memory through DLPack"
     return DeviceArray(np.from_dlpack(array))
-
-
-def _array_module(*args):
-    return MODULES["cupy"] if any(isinstance(a, DeviceArray | DeviceSparse) for a in args) else np
 
 
 def _link(*modules):
@@ -167,7 +155,6 @@ MODULES = _link(
         RawModule=RawModule,
         asnumpy=_asnumpy,
         from_dlpack=_from_dlpack,
-        get_array_module=_array_module,
         get_default_memory_pool=lambda: pool,
         is_available=lambda: True,
     ),
@@ -199,8 +186,6 @@ MODULES = _link(
     _module(
         "cupyx.scipy.sparse",
         csr_array=csr_array,
-        csr_matrix=csr_matrix,
         issparse=issparse,
-        vstack=_stack_rows,
     ),
 )

@@ -136,13 +136,13 @@ def test_a_fit_stays_within_max_memory_with_library_workspace_and_the_table(cupy
 
 
 @pytest.mark.parametrize("budget", [None, 10**6])
-def test_freed_blocks_do_not_pile_up_beyond_max_memory(cupy, budget):
+def test_freed_blocks_do_not_pile_up_beyond_max_memory(cupy, budget, monkeypatch):
     runtime = Runtime(get_backend("cuda"), max_memory=budget)
-    cupy.get_default_memory_pool().free_all_blocks()
-    before = cupy.get_default_memory_pool().total_bytes()
+    monkeypatch.setattr(cupy.get_default_memory_pool(), "blocks", [])
+    activity.clear()
     sizes = range(400_000, 420_000, 1000)  # each batch is a little too large for the last's block
     list(runtime.map(lambda size: cupy.empty(size, np.uint8).size, sizes, "", 1))
-    assert (activity.peaks["pool"] - before < 2 * 10**6) == bool(budget)
+    assert (activity.peaks["pool"] < 2 * 10**6) == bool(budget)
 
 
 def device_calls(model, X):
