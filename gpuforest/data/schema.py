@@ -7,15 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.data.categories import (
-    Level,
-)
-from gpuforest.data.columns import (
-    DATES,
-    DURATIONS,
-    NUMBERS,
-    ORDERED,
-)
+from gpuforest.data.categories import Level
+from gpuforest.data.columns import DATES, DURATIONS, NUMBERS, ORDERED
 
 
 @dataclass

@@ -72,6 +72,9 @@ def map_neighbourhoods(
         yield from in_round(queries, None, forest.leaves)
         return
 
+    # A round's leaves take half of the memory at most.
+    room = runtime.memory // 2
+
     def find(queries: Queries) -> Array:
         found = forest.map(runtime, queries, partial(forest.find, runtime))
         return runtime.stack(found, queries.size)
@@ -86,8 +89,6 @@ def map_neighbourhoods(
             part = widen_leaves(runtime, forest.trees, leaves, found[rows], 0)
             yield from in_round(queries.within(rows), *part)
 
-    # A round's leaves take half of the memory at most.
-    room = runtime.memory // 2
     one = _round_bytes(forest, min_leaf_size, member_bytes + 4 * (forest.leaves is None))
     refuse_beyond(runtime.memory, 2 * sum(one), "One query's neighbours", "Raise max_memory.")
     if forest.leaves is None:
@@ -96,8 +97,8 @@ def map_neighbourhoods(
         for rows in spans(queries.size, _round_size(forest, room * 3 // 4, min_leaf_size, 4)):
             yield from in_refilled_round(queries.within(rows))
         return
-    room = min(max(room - forest.leaves_bytes, room // 4), modest)
-    for rows in spans(queries.size, _round_size(forest, room, min_leaf_size, member_bytes)):
+    spare = min(max(room - forest.leaves_bytes, room // 4), modest)
+    for rows in spans(queries.size, _round_size(forest, spare, min_leaf_size, member_bytes)):
         own = queries.within(rows)
         yield from in_round(
             own, *widen_leaves(runtime, forest.trees, forest.leaves, find(own), min_leaf_size)

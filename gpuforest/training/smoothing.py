@@ -56,6 +56,7 @@ def fit_additive(
     # Weights sum to the number of independent rows that the sample is worth.
     weights = weights * (weights.sum() / (weights @ weights) * min(1, data.n_clusters / len(rows)))
 
+    # Knots and levels are chosen from about as many rows as a table of `_LARGE_TABLE` would give.
     terms, bases = _choose_terms(runtime, data, model, categories, allowed, rows[:: int(growth)])
     folds = data.folds(runtime, _FOLDS, seed)
     offsets, sample_folds = to_host(terms.offsets), folds[to_host(rows)]

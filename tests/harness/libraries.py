@@ -86,13 +86,13 @@ def dpotrsBatched(handle, uplo, n, nrhs, Aarray, lda, Barray, ldb, devInfo, batc
     _memory(devInfo, np.int32, 1)[0] = 0
 
 
-class DeviceSparse:
+class csr_array:
     """A CSR array on the device, with SciPy doing the work."""
 
     def __init__(self, arg1, shape=None, dtype=None, copy=False):
         if isinstance(arg1, tuple):
             activity.synchronisations["sparse constructor"] += 1
-        self._host = self._host_class(unwrap(arg1), shape=shape, dtype=dtype, copy=copy)
+        self._host = scipy.sparse.csr_array(unwrap(arg1), shape=shape, dtype=dtype, copy=copy)
         self._host.check_format()
 
     def get(self, stream=None):
@@ -101,7 +101,7 @@ class DeviceSparse:
 
     def __getattr__(self, name):
         if name not in ("data", "indices", "indptr"):
-            getattr(self._real_class, name)
+            getattr(real_sparse.csr_array, name)
         member = getattr(self._host, name)
         if not callable(member):
             return self._wrap(member)
@@ -114,12 +114,8 @@ class DeviceSparse:
         return type(self)(value) if scipy.sparse.issparse(value) else wrap(value)
 
 
-class csr_array(DeviceSparse):
-    _real_class, _host_class = real_sparse.csr_array, scipy.sparse.csr_array
-
-
 def issparse(x):
-    return isinstance(x, DeviceSparse)
+    return isinstance(x, csr_array)
 
 
 def _asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
