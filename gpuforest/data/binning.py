@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuforest.backends import get_backend
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import MAX_BIN, Array, Scale
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.schema import Schema
@@ -96,8 +97,8 @@ class BinMapper:
 
 def _check_magnitudes(runtime: Runtime, values: Array, schema: Schema, first_column: int) -> None:
     too_large = abs(values) > min(MAX_MAGNITUDE, float(np.finfo(values.dtype).max))
-    if too_large.any():
-        raise _too_large(schema, first_column + int(runtime.xp.argmax(too_large.any(axis=0))))
+    if any_true(too_large):
+        raise _too_large(schema, first_column + int(runtime.xp.argmax(any_true(too_large, 0))))
 
 
 def _check_stored(rows: Array, schema: Schema) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Array, Scale
 from gpuforest.backends.runtime import Runtime, refuse_beyond
 from gpuforest.data.binning import BinMapper, Tails
@@ -39,12 +40,12 @@ class Dataset:
         kept, relative = None, xp.empty(0)
         if weights is not None:
             positive = weights > 0
-            if not positive.any():
+            if not any_true(positive):
                 raise ValueError("sample_weight must contain at least one non-zero weight.")
-            if not positive.all():
+            if any_true(~positive):
                 kept = backend.to_host(xp.flatnonzero(positive))
             weights = xp.where(positive, xp.maximum(weights / weights.max(), _LEAST_WEIGHT), 1.0)
-            relative = weights if (weights < 1).any() else relative
+            relative = weights if any_true(weights < 1) else relative
         clusters, n_clusters = number_clusters(backend, groups, kept, rows)
 
         schema, values = read_training(table, categorical, kept, backend)

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import MAX_CHANNELS, Array
 from gpuforest.data.binning import MAX_MAGNITUDE
@@ -70,7 +71,7 @@ def read_numbers(
     values = _shaped(backend.floats(values).astype(np.float64), rows, name, several)
     if values.size > rows * MAX_CHANNELS:
         raise ValueError(f"{name} has {values.shape[1]} columns; the limit is {MAX_CHANNELS}.")
-    if not (abs(values) <= MAX_MAGNITUDE).all():
+    if any_true(~(abs(values) <= MAX_MAGNITUDE)):
         raise ValueError(
             f"Input {name} contains NaN, infinity or a value beyond {MAX_MAGNITUDE:g}."
         )
@@ -103,7 +104,7 @@ def read_weights(backend: Backend, values: Any, rows: int) -> Array | None:
         return None
     values = np.full(rows, values) if np.isscalar(values) else values
     weights = read_numbers(backend, values, rows, "sample_weight")
-    if (weights < 0).any():
+    if any_true(weights < 0):
         raise ValueError("sample_weight contains negative values.")
     return weights
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Criterion
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.copies import cluster_copies
@@ -135,11 +136,11 @@ class RandomForestRegressor(R2Mixin, BaseRandomForest, StandardErrorsMixin, Quan
         data = Dataset.read(runtime, table, self.categorical_features, weights, groups)
         y, self.n_outputs_ = data.mask(runtime, y), y.shape[1]
         if self._criterion() == Criterion.POISSON:
-            if (y < 0).any():
+            if any_true(y < 0):
                 raise ValueError(
                     "Some value(s) of y are negative which is not allowed for Poisson regression."
                 )
-            if not (y > 0).any(axis=0).all():
+            if any_true(~any_true(y > 0, 0)):
                 raise ValueError(
                     "Sum of y is not strictly positive which is necessary for Poisson regression."
                 )

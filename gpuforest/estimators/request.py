@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true, count_true
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Queries
@@ -43,7 +44,7 @@ class Request:
 
 def warn_of_gaps(values: Array, what: str, more: str = "") -> Array:
     """Pass results on, with one warning if the trees were too few to give them for some rows."""
-    if count := int((values != values).reshape(len(values), -1).any(axis=1).sum()):
+    if count := int(count_true(any_true((values != values).reshape(len(values), -1), 1))):
         message = (
             f"{count} of {len(values)} rows have no {what}, and get NaN. "
             f"More trees, or fewer rows in each, would help.{more}"

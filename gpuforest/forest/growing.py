@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import (
     Array,
     Labels,
@@ -82,7 +83,7 @@ def _narrowed(means: Array) -> Array:
     """As float32 if that loses nothing, as with pure leaves of classes, counts or float32 y."""
     with np.errstate(over="ignore", under="ignore"):
         singles = means.astype(np.float32)
-    return means if np.count_nonzero(singles != means) else singles
+    return means if any_true(singles != means) else singles
 
 
 def _pruned(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import (
     ROW_BITS,
     Array,
@@ -176,7 +177,7 @@ def _refill(
         trees = Trees(forest.trees.splits[first:last], own_offsets)
         seeds = Seeds(keys[span], level_offsets, level_ranks[span])
         leaves = backend.fill(trees, seeds, forest.sampling, forest.X_binned)
-        if (leaves.begins == leaves.ends).any():  # only an edited file gets here
+        if any_true(leaves.begins == leaves.ends):  # only an edited file gets here
             raise ValueError("The model's trees and training rows are inconsistent.")
         return keep(span, trees, leaves)
 

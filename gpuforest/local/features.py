@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import MAX_BIN, Array
 from gpuforest.backends.runtime import Runtime, refuse_beyond
 from gpuforest.data.binning import MAX_MAGNITUDE, Tails
@@ -104,7 +105,7 @@ def read_features(
         if not np.can_cast(data.values.dtype, np.float32):
             block = data.block(runtime, span, places)
             inexact = xp.clip(block, _FLOAT32.min, _FLOAT32.max).astype(np.float32) != block
-        return xp.stack([gaps.any(axis=0), (inexact & ~gaps).any(axis=0)])[None]
+        return xp.stack([any_true(gaps, 0), any_true(inexact & ~gaps, 0)])[None]
 
     surveys = xp.concatenate(list(runtime.map_rows(survey, rows, row_bytes, "Reading")))
     gappy, inexact = backend.to_host(surveys).max(axis=0)

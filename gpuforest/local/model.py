@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.flags import count_true
 from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, Summaries
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.binning import MAX_MAGNITUDE
@@ -299,7 +300,7 @@ class LocalModel:
 
     def _influences(self, fits: LocalFits, slopes: Array, levers: Array) -> Array:
         backend, found = fits.runtime.backend, fits.neighbourhoods.found
-        levers = levers * ((found >= 0).sum(axis=1) / fits.systems.mass)[:, None, None]
+        levers = levers * (count_true(found >= 0, 1) / fits.systems.mass)[:, None, None]
         levers = self._on_design(fits, levers)
         residuals = self._on_design(fits, fits.systems.residual_forms(slopes))[:, 0]
         return backend.influences(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Array, Neighbourhoods
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch, Forest, Queries
@@ -50,7 +51,7 @@ class Residuals:
         rows = rows[~unknown[rows]]
         if len(rows) == 0:
             raise ValueError(NEVER_OUT_OF_BAG)
-        if unknown.any():
+        if any_true(unknown):
             weights = xp.where(unknown, _UNKNOWN_WEIGHT, 1.0) * (weights if weights.size else 1.0)
             residuals = xp.where(unknown, 0.0, residuals)
         order = xp.argsort(residuals, kind="stable")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true, count_true
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.forest.model import Batch, Forest, Queries
@@ -84,7 +85,7 @@ class Spread:
         ranks = self._ranks(runtime, queries, estimates, runtime.backend.asarray(levels))
         quantiles = centres + self.residuals.quantiles(runtime, ranks)
         within = xp.clip(quantiles, low, high)
-        if self.atoms.any():
+        if any_true(self.atoms):
             nearest = xp.searchsorted((self.values[1:] + self.values[:-1]) / 2, quantiles)
             within = xp.where(self.atoms[nearest], self.values[nearest], within)
         # A trend may lead out of y's range, and then its quantiles follow it.
@@ -104,7 +105,7 @@ class Spread:
             return Batch(X_binned, None, self.stand_ins[rows])
 
         def invert(_: Batch, below: Array) -> Array:
-            passed = [(below[:, 1:-1] < level).sum(axis=1) for level in levels]
+            passed = [count_true(below[:, 1:-1] < level, 1) for level in levels]
             classes = xp.stack(passed, axis=1)
             start, end = (xp.take_along_axis(below, classes + side, axis=1) for side in (0, 1))
             inside = (levels - start) / xp.where(end > start, end - start, 1.0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Array, Leaves, LocalData, Neighbourhoods, Summaries
 from gpuforest.backends.runtime import Runtime, spans
 
@@ -41,7 +42,7 @@ def summarise(runtime: Runtime, leaves: Leaves, data: LocalData, size: int) -> S
         alone = Neighbourhoods(xp.ascontiguousarray(large[span, None]), leaves)
         moments = runtime.backend.moments(alone, none, data, xp.ascontiguousarray(origins))
         mass = moments[:, 0, 0].copy()
-        if data.weights.size and (stray := data.weights[rows] < _STRAY * mass).any():
+        if data.weights.size and any_true(stray := data.weights[rows] < _STRAY * mass):
             origins = origins + stray[:, None] * moments[:, 0, 1:] / mass[:, None]
             moments = runtime.backend.moments(alone, none, data, xp.ascontiguousarray(origins))
         sums = moments[:, 0, 1:]

@@ -4,6 +4,7 @@ pair do, is the sampling variance of the forest.
 
 import numpy as np
 
+from gpuforest.backends.flags import count_true
 from gpuforest.backends.interface import Backend
 from gpuforest.backends.layout import Array
 
@@ -12,7 +13,7 @@ def standard_errors(backend: Backend, influences: Array, found: Array) -> Array:
     """(m, r), from each tree's mean influence (m, r, trees). NaN without a pair that counts."""
     xp, paired = backend.xp, found.shape[1] // 2 * 2
     counted = ((found[:, 0:paired:2] >= 0) & (found[:, 1:paired:2] >= 0))[:, None, :]
-    pairs = counted.sum(axis=2)
+    pairs = count_true(counted, 2)
     share = 1 / xp.where(pairs > 0, pairs, np.nan)
 
     def mean(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """How far predictions may go from the observed y."""
 
+from gpuforest.backends.flags import count_true
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
@@ -24,7 +25,7 @@ def piled_ends(runtime: Runtime, data: Dataset, y: Array) -> Ends:
     """
     y = data.keep(runtime, y)
     ends = _ends(runtime, y)
-    counts = runtime.xp.stack([(y == ends[side]).sum() for side in (0, 1)])
+    counts = runtime.xp.stack([count_true(y == ends[side]) for side in (0, 1)])
     low, high, at_low, at_high = runtime.xp.concatenate([ends, counts]).tolist()
     enough = max(_PILED_ROWS, _PILED_SHARE * len(y))
     binary = at_low + at_high == len(y) >= _PILED_ROWS

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
@@ -62,10 +63,10 @@ def tame_outcomes(
         if fits is not None:
             wild &= _unexplained(signal[rows], fits[rows, 0], median)
         # Trees may part the few rows of a rare cause before they reach it. A sum of terms does not.
-        if wild.any() and (smoothed := fit_additive(runtime, data, model, settings)):
+        if any_true(wild) and (smoothed := fit_additive(runtime, data, model, settings)):
             trend = out_of_fold(runtime, data, model, smoothed[0])[rows, 0]
             wild &= _unexplained(signal[rows], median + trend, median)
-    if not wild.any():
+    if not any_true(wild):
         return y
     tame = y.copy()
     tame[rows[wild]] = float(np.median(runtime.backend.to_host(y[sample])))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends.flags import count_true
 from gpuforest.backends.layout import MAX_LINEAR_FEATURES, Array
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
@@ -113,7 +114,7 @@ def _forward_selection(runtime: Runtime, values: Array, y: Array) -> tuple[np.nd
     x = xp.array(values.T, dtype=np.float64, order="C")
     known = ~xp.isnan(x)
     x = xp.where(known, x, 0)
-    x = (x - x.sum(axis=1, keepdims=True) / xp.maximum(known.sum(axis=1, keepdims=True), 1)) * known
+    x = (x - x.sum(axis=1, keepdims=True) / xp.maximum(count_true(known, 1)[:, None], 1)) * known
     lengths = xp.sqrt((x * x).sum(axis=1, keepdims=True))
     x /= xp.where(lengths > 0, lengths, 1.0)
     residual, basis, gains = y - y.mean(), xp.zeros((_SCREENED, len(y))), {}

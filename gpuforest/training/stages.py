@@ -14,6 +14,7 @@ from itertools import chain, islice
 import numpy as np
 import scipy.linalg
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.runtime import Runtime
 from gpuforest.data.dataset import Dataset
 from gpuforest.forest.model import Batch, Queries
@@ -101,9 +102,9 @@ def _stages(
         if probing and not _probe(runtime, data, equation, replace(settings, n_trees=few), first):
             return
         stage = train(runtime, data, equation, settings)
-        own = stage.models[0]
-        if runtime.xp.array_equal(own.data.linear, model.data.linear):  # and large
-            own.data = own.data._replace(linear=model.data.linear)
+        own, linear = stage.models[0], model.data.linear
+        if own.data.linear.shape == linear.shape and not any_true(own.data.linear != linear):
+            own.data = own.data._replace(linear=linear)  # one large copy serves both
         yield stage
         equation = _less(runtime, data, equation, stage)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.flags import any_true
 from gpuforest.backends.layout import Array, Labels, Sampling, Training
 from gpuforest.backends.nested import map_arrays
 from gpuforest.backends.runtime import Runtime
@@ -98,7 +99,7 @@ def _refuse_other_targets(runtime: Runtime, spec: ForestSpec, earlier: Forest) -
     """A classifier keeps no labels, but its leaves' means show what they were."""
     some = replace(earlier).first(_COMPARED_TREES)
     means = runtime.backend.leaf_means(whole_leaves(runtime, some), spec.training, spec.rules)
-    if not runtime.xp.allclose(means, earlier.means[: len(means)]):
+    if any_true(~runtime.xp.isclose(means, earlier.means[: len(means)])):
         raise ValueError("warm_start adds trees on the same training rows, but y changed.")
 
 

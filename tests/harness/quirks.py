@@ -1,4 +1,4 @@
-"""Where CuPy computes otherwise than NumPy: rounding, the order of sums, and workspace."""
+"""Where CuPy computes otherwise than NumPy: rounding, the order of sums, workspace, compiling."""
 
 import numpy as np
 
@@ -12,6 +12,17 @@ MOVES = {
 CUB_HISTOGRAM_BLOCKS, CUB_MOST_BINS = 160, 2**21
 # Bytes of Thrust's workspace for each element.
 SORTING_BYTES = {"sort": 8, "argsort": 24, "unique": 32}
+# The types of element for which CuPy ships each reduction compiled.
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
+_WIDE = _FLOATS | {np.dtype(np.int64), np.dtype(np.uint64)}
+_NUMBERS = _WIDE | {np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4)}
+SHIPPED_REDUCTIONS = {
+    **dict.fromkeys(("min", "max"), _NUMBERS),
+    **dict.fromkeys(("sum", "prod"), _WIDE),
+    **dict.fromkeys(("mean", "var", "std"), _FLOATS),
+    **dict.fromkeys(("any", "all", "count_nonzero", "array_equal", "allclose"), ()),
+    **dict.fromkeys(("nansum", "nanmean", "nanmin", "nanmax"), ()),
+}
 
 _atomic_order = np.random.default_rng(0)
 
@@ -44,8 +55,24 @@ def in_library_order(array, axis):
     return array.take(order, axis)
 
 
+def compiles_cub(name, array, axis):
+    """Whether CuPy would compile CUB for this reduction, which takes as long as 25 other kernels.
+
+    It does so along contiguous memory, from 128 elements on. Any length counts here, so that a
+    small test shows what a large table would meet.
+    """
+    along = array.flags.forc
+    if isinstance(axis, int):
+        last, first = axis % array.ndim == array.ndim - 1, axis == 0
+        along = (last and array.flags.c_contiguous) or (first and array.flags.f_contiguous)
+    return along and array.size > 0 and array.dtype not in SHIPPED_REDUCTIONS[name]
+
+
 def run(name, function, args, kwargs):
     """Call NumPy's `function`, so that it behaves as CuPy's does."""
+    axis = kwargs.get("axis", (*args, None, None)[1])
+    if name in SHIPPED_REDUCTIONS and compiles_cub(name, args[0], axis):
+        raise AssertionError(f"{name} of {args[0].dtype} would compile CUB; see backends/flags.py")
     if name in ("sort", "argsort"):
         if kwargs.get("kind") not in (None, "stable"):
             raise ValueError("CuPy's only kind of sort is 'stable'")
@@ -53,7 +80,7 @@ def run(name, function, args, kwargs):
     if name in SORTING_BYTES:
         machine.borrow(SORTING_BYTES[name] * args[0].size)
     if name in ("sum", "mean"):
-        args = (in_library_order(args[0], kwargs.get("axis", (*args, None)[1])), *args[1:])
+        args = (in_library_order(args[0], axis), *args[1:])
     types = [*args[1:], kwargs.get("dtype")]
     converts = any(kind is np.float64 or kind is float for kind in types)
     if name in MOVES and not converts:

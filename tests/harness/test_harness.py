@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuforest.backends import get_backend
+from gpuforest.backends.flags import any_true, count_true
 from tests.backends.twins import GO_ON, assert_twins, local_fit, problem
 from tests.harness import KernelError, activity, emulated_gpu
 
@@ -201,3 +202,12 @@ def test_the_stand_in_knows_cards_streams_and_workspace(cupy):
     cupy.bincount(unfinished.astype(int) * 10**6)
     cupy.asarray(np.zeros(1025, np.uint8))
     assert activity.peaks["device"] > 10**9 and activity.peaks["pinned"] == 2048
+
+
+def test_the_stand_in_refuses_reductions_that_would_compile_cub(cupy):
+    flags = cupy.eye(3)[:2] > 0
+    for reduction in (flags.any, flags.sum, lambda: flags.all(axis=1)):
+        with pytest.raises(AssertionError, match="CUB"):
+            reduction()
+    assert any_true(flags.T, 1).tolist() == [True, True, False]
+    assert (count_true(flags, 1).tolist(), bool(any_true(flags[:0]))) == ([1, 1], False)
