@@ -36,6 +36,8 @@ SERVING_SCRIPT = """
 import numpy as np, gpuforest
 gpuforest.load({path!r}, device={device!r}).predict(np.ones((1, {columns})))
 """
+# Of compiled code. NVRTC keeps its own results in the last, which is the driver's.
+CACHES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 NEEDS = {"as_treelite": "treelite", "explain": "shap"}
 SERVED_REQUESTS, EXPLAINED_ROWS = 300, 10
 
@@ -173,7 +175,7 @@ def process_seconds(script, **environment):
 
 def startup(options, folder):
     """A new process that imports, fits with defaults at 500 × 20, and predicts"""
-    caches = {name: str(folder / name) for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR")}
+    caches = {name: str(folder / name) for name in CACHES}
     script = FIRST_SCRIPT.format(device=options.device, rows=20 if REHEARSAL else 500)
     cold, cached = (process_seconds(script, **caches) for _ in range(2))
     return [

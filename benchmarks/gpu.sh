@@ -12,7 +12,8 @@
 set -uo pipefail
 
 sanitizers=(memcheck racecheck synccheck initcheck)
-all_stages=(first tests "${sanitizers[@]}" table cpu gpu-peers host-peers large cold-cache shapes calls)
+all_stages=(first tests "${sanitizers[@]}" table profile cpu gpu-peers host-peers large)
+all_stages+=(cold-cache shapes calls)
 if (($# == 0)); then
     echo "usage: $0 FOLDER [STAGE...]; the stages are ${all_stages[*]}" >&2
     exit 2
@@ -52,6 +53,7 @@ run_stage() {
     tests) device_tests ;;
     memcheck | racecheck | synccheck | initcheck) sanitize "$1" ;;
     table) bench table targets --tables gpu ;;
+    profile) bench profile breakdown gpu-defaults-10k gpu-defaults gpu-forest gpu-linear ;;
     cpu) bench cpu targets --tables gpu-cpu ;;
     gpu-peers) bench gpu-peers targets --tables gpu-peers ;;
     host-peers) bench host-peers targets --tables gpu-host-peers ;;
