@@ -32,6 +32,13 @@ import numpy as np, gpuforest
 X = np.random.default_rng(0).random(({rows}, 20))
 gpuforest.LocalLinearForestRegressor(device={device!r}).fit(X, np.sin(6 * X[:, 0])).predict(X)
 """
+CHECK_SCRIPT = """
+import time, cupy, gpuforest.backends.cuda
+cupy.empty(1)  # which starts CUDA, as any use of the card must
+start = time.perf_counter()
+gpuforest.backends.get_backend({device!r})
+print(time.perf_counter() - start)
+"""
 SERVING_SCRIPT = """
 import numpy as np, gpuforest
 gpuforest.load({path!r}, device={device!r}).predict(np.ones((1, {columns})))
@@ -178,12 +185,17 @@ def startup(options, folder):
     caches = {name: str(folder / name) for name in CACHES}
     script = FIRST_SCRIPT.format(device=options.device, rows=20 if REHEARSAL else 500)
     cold, cached = (process_seconds(script, **caches) for _ in range(2))
-    return [
+    table = [
         {"process": "empty cache of compiled code", "seconds": cold},
         {"process": "cached", "seconds": cached},
         {"process": "what the empty cache adds", "seconds": cold - cached},
         {"process": "import alone", "seconds": process_seconds("import gpuforest", **caches)},
     ]
+    if options.device.startswith("cuda"):
+        command = [sys.executable, "-c", CHECK_SCRIPT.format(device=options.device)]
+        seconds = float(subprocess.check_output(command, env=os.environ | caches))
+        table.append({"process": "the card's check, cached", "seconds": seconds})
+    return table
 
 
 def serving(options, folder):

@@ -8,7 +8,7 @@ from tests.harness import activity, emulated_gpu
 from tests.harness.machine import H100_MULTIPROCESSORS, machine
 
 # Launches, CuPy calls, synchronisations, and distinct kernels and CuPy functions.
-BUDGETS = {"default": (1050, 11_200, 620, 82), "frame": (35, 470, 38, 64)}
+BUDGETS = {"default": (1050, 11_200, 620, 79), "frame": (35, 470, 38, 62)}
 
 
 @pytest.mark.parametrize("job", BUDGETS)
