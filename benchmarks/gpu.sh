@@ -36,6 +36,8 @@ device_tests() { "$python" -m pytest -q -m cuda --skip-missing -n auto --maxproc
 # CuPy's pool would hide an overrun from one array into the next, and old values in fresh memory.
 sanitize() {
     local tool=(compute-sanitizer --tool "$1" --error-exitcode 1)
+    # It would warn of CuPy's own scan.
+    [[ $1 != racecheck ]] || tool+=(--kernel-name-exclude kns=cupy_)
     [[ -z ${REHEARSAL:-} ]] || tool=()
     "${tool[@]}" "$python" -m pytest -q -m cuda --skip-missing --no-pool "${twins[@]}"
 }

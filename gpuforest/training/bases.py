@@ -32,7 +32,7 @@ def knot_count(rows: int, features: int) -> int:
 def broken_line(known: np.ndarray, count: int, bends: bool) -> tuple[np.ndarray, Basis]:
     """From a feature's values, about `count` knots and their basis."""
     known = np.sort(known).astype(np.float64)
-    knots = np.unique(known)
+    knots = known[np.diff(known, prepend=-np.inf) > 0]  # `unique` would sort again
     if len(knots) < 2:
         knots, shapes = np.zeros(2), np.zeros((2, 1))
     else:

@@ -106,6 +106,7 @@ class RawKernel:
                 value = np.array(arg, PYTHON_SCALARS.get(type(arg)))
                 kind = value.dtype.kind
                 self._require(value.size == 1, f"argument {position} is a host array")
+                self._require(not value.dtype.names, "a struct with named members is slow to pass")
             found = (kind, value.itemsize)
             self._require(found == expected, f"argument {position} is {found}, not {expected}")
             if kind == "V":

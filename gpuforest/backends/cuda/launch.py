@@ -93,6 +93,16 @@ def _dtype(module: str, field: Field) -> np.dtype:
     return np.dtype([(member.name, _dtype(module, member)) for member in members], align=True)
 
 
+def _by_value(value: Any, dtype: np.dtype) -> np.ndarray:
+    """CuPy passes a host array of one element by value.
+
+    A struct goes as plain bytes. To give CuPy an address, NumPy would otherwise list all its
+    members, which takes several times as long as the launch.
+    """
+    array = np.array([value], dtype)
+    return array.view((np.void, dtype.itemsize)) if dtype.names else array
+
+
 class Packed(NamedTuple):
     """A struct for several launches. Packing takes longer than a launch does."""
 
@@ -126,7 +136,7 @@ class Kernels:
     def pack(self, struct: str, members: Any) -> Packed:
         field, device = Field(struct, struct, False), cupy.cuda.runtime.getDevice()
         value = self._value(field, {struct: members}, device)
-        return Packed(np.array([value], _dtype(self.name, field)), members)
+        return Packed(_by_value(value, _dtype(self.name, field)), members)
 
     def launch(
         self,
@@ -148,8 +158,8 @@ class Kernels:
             value = self._value(field, arguments, device)
             if field.is_pointer:
                 packed.append(arguments[field.name] if value else None)
-            else:  # CuPy passes a host array of one element by value
-                packed.append(np.array([value], _dtype(self.name, field)))
+            else:
+                packed.append(_by_value(value, _dtype(self.name, field)))
         function = _kernel(self.code, self.options, kernel)
         if shared_bytes > _SHARED_BYTES_UNASKED:
             function.max_dynamic_shared_size_bytes = SHARED_BYTES
