@@ -10,7 +10,14 @@ from gpuforest.backends.layout import Array
 
 
 def any_true(flags: Array, axis: int | None = None) -> Array:
-    return flags.view(np.uint8).max(axis=axis).view(bool) if flags.size else flags.any(axis=axis)
+    if flags.size == 0:  # of which there is no maximum
+        return flags.any(axis=axis)
+    numbers = flags.view(np.uint8)
+    if axis is None:
+        return numbers.max().view(bool)
+    # Along contiguous memory, since a GPU is slow to reduce down the columns of a tall table.
+    rows = np.moveaxis(numbers, axis, -1).astype(np.uint8, order="C", copy=False)
+    return rows.max(axis=-1).view(bool)
 
 
 def count_true(flags: Array, axis: int | None = None) -> Array:

@@ -105,9 +105,7 @@ def read_features(
         if not np.can_cast(data.values.dtype, np.float32):
             block = data.block(runtime, span, places)
             inexact = xp.clip(block, _FLOAT32.min, _FLOAT32.max).astype(np.float32) != block
-        # A GPU is slow to reduce down the columns of a tall table.
-        by_column = (xp.ascontiguousarray(flags.T) for flags in (gaps, inexact & ~gaps))
-        return xp.stack([any_true(flags, 1) for flags in by_column])[None]
+        return xp.stack([any_true(gaps, 0), any_true(inexact & ~gaps, 0)])[None]
 
     surveys = xp.concatenate(list(runtime.map_rows(survey, rows, row_bytes, "Reading")))
     gappy, inexact = backend.to_host(surveys).max(axis=0)

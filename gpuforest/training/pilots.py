@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.flags import count_true
 from gpuforest.backends.layout import Sampling
 from gpuforest.backends.runtime import refuse_beyond
 from gpuforest.forest.growing import ForestSpec, grow_forest
@@ -252,8 +251,9 @@ def _without_tuning_rows(tuner: Tuner, sampling: Sampling, rows: int) -> Samplin
     clusters = sampling.clusters if sampling.clusters.size else xp.arange(rows, dtype=np.int32)
     kept = xp.ones(sampling.n_clusters + 1, bool)  # the last place is that of cluster -1
     kept[clusters[tuner.rows]], kept[-1] = False, False
-    numbers = xp.where(kept, xp.cumsum(kept) - 1, -1).astype(np.int32)
-    count, drawn = int(count_true(kept)), int(sampling.limits[0])
+    counts = xp.cumsum(kept)
+    numbers = xp.where(kept, counts - 1, -1).astype(np.int32)
+    count, drawn = int(counts[-1]), int(sampling.limits[0])
     if SPARED * (sampling.n_clusters - count) > sampling.n_clusters:
         return None
     bag_size = count // 2 if sampling.bag_size else 0
