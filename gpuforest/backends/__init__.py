@@ -26,6 +26,8 @@ def get_backend(device: str) -> Backend:
         device = _best_device(os.getpid())
     if device == "cpu":
         return importlib.import_module("gpuforest.backends.cpu").CpuBackend()
+    # Read when CuPy is imported. Its kernels all share their headers, which it then parses once.
+    os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     try:
         cuda = importlib.import_module("gpuforest.backends.cuda")
         return cuda.checked_backend(int(device.partition(":")[2] or 0), os.getpid())

@@ -139,6 +139,16 @@ class Runtime:
                 stop[0] = 1
             pool.shutdown(cancel_futures=True)
 
+    def in_background[Result](self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Start some work of the host's, and return what waits for its result.
+
+        It goes on beside a GPU's work. On the CPU, whose threads are taken, it is done at once.
+        """
+        pool = ThreadPoolExecutor(1, "gpuforest")
+        future = pool.submit(work)
+        pool.shutdown(wait=self.backend.threaded or self.host_threads == 1)
+        return future.result
+
     def progress[Result](
         self, results: Iterable[Result], total: int, label: str
     ) -> Iterable[Result]:

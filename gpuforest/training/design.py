@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import scipy.sparse
 
 from gpuforest.backends.layout import Array
-from gpuforest.backends.runtime import Runtime
+from gpuforest.backends.runtime import Runtime, spans
 from gpuforest.training.bases import Basis
 
 _LENGTH = 2**30  # of the longest column, so that an entry fits in int32 and a sum in int64
+_BAND_ROWS = 32  # about one feature's coefficients
 
 
 @dataclass
@@ -80,12 +80,22 @@ class Design:
         list(runtime.map_rows(add_rows, len(y), 56 * width, "Smoothing"))
         return cls(grams, unit, slots)
 
-    def moments(self, gram: np.ndarray, transform: scipy.sparse.csr_array) -> np.ndarray:
+    def moments(self, gram: np.ndarray, transform: np.ndarray) -> np.ndarray:
         """The sums of products of those combinations of columns that are `transform`'s rows."""
         half = gram * self.unit**2
         np.fill_diagonal(half, half.diagonal() / 2)
-        half = transform @ (transform @ half).T
+        half = _banded_product(transform, _banded_product(transform, half).T)
         return half + half.T
+
+
+def _banded_product(band: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """``band @ matrix``, where neighbouring rows of `band` are 0 but in a short run of columns."""
+    product = np.empty((len(band), matrix.shape[1]))
+    for rows in spans(len(band), _BAND_ROWS):
+        used = np.flatnonzero(band[rows].any(axis=0))
+        run = slice(used[0], used[-1] + 1)
+        np.matmul(band[rows, run], matrix[run], out=product[rows])
+    return product
 
 
 def _number_slots(bases: list[Basis]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,16 @@
 
 Each coefficient has a normal prior. Its variance is a sum of *components*, such as "this feature's
 smooth part", and their sizes are what is learnt. y has a variance of 1. All is on the host.
+
+The long steps go through NumPy, which lets other threads run meanwhile. SciPy's LAPACK does not.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+
+from gpuforest.backends.runtime import spans
 
 NEGLIGIBLE = 0.01  # a coefficient that the data would move by less than this share is left at 0
 _EVIDENCE_STEPS = 8  # few, since stopping early keeps components from fitting chance
@@ -17,6 +21,7 @@ _SPARSITY = 0.75
 _BEYOND_CHANCE = 5  # times log D; see `_lone_priors`
 _LEAST_NOISE = 1e-10
 _JITTER = 1e-11  # as a share of the diagonal, since some columns are sums of others
+_BLOCK_ROWS = 96
 
 
 @dataclass
@@ -39,17 +44,15 @@ class Normal:
 
     def factor(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For these prior variances over the noise's: the coefficients, which of them are not 0,
-        and the Cholesky factor of those ones' precision, in units of their priors.
+        and the Cholesky factor of those ones' precision.
         """
         live = np.flatnonzero(ratios * self.gram.diagonal() > NEGLIGIBLE)
-        spreads, coefficients = np.sqrt(ratios[live]), np.zeros(len(ratios))
-        precision = self.gram.take(live, axis=0).take(live, axis=1)
-        precision *= spreads
-        precision *= spreads[:, None]
-        np.fill_diagonal(precision, 1 + precision.diagonal() * (1 + _JITTER))
-        lower = scipy.linalg.cholesky(precision.T, True, overwrite_a=True, check_finite=False)
-        solved = scipy.linalg.cho_solve((lower, True), spreads * self.with_y[live], False, False)
-        coefficients[live] = spreads * solved
+        precision, coefficients = self.gram[live].take(live, axis=1), np.zeros(len(ratios))
+        np.fill_diagonal(precision, 1 / ratios[live] + precision.diagonal() * (1 + _JITTER))
+        lower = np.linalg.cholesky(precision.T)
+        coefficients[live] = scipy.linalg.cho_solve(
+            (lower.T, False), self.with_y[live], False, False
+        )
         return coefficients, live, lower
 
     def best_ratios(self, components: np.ndarray) -> np.ndarray:
@@ -63,8 +66,8 @@ class Normal:
             if len(live) == 0:
                 break
             # How far the data, rather than its prior, determine each coefficient.
-            inverse, _ = scipy.linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)
-            determined = 1 - np.einsum("ij,ij->j", inverse, inverse)
+            inverse = _invert_in_place(lower)
+            determined = 1 - np.einsum("ij,ij->j", inverse, inverse) * noise / priors[live]
             shares = sizes[:, None] * components[:, live] / priors[live]
             expected = shares @ determined
             found = shares @ (coefficients[live] ** 2 / priors[live])
@@ -81,3 +84,15 @@ class Normal:
         unshrunk = coefficients + (self.with_y - self.gram @ coefficients) / information
         chance = _BEYOND_CHANCE * np.log(1 + len(coefficients)) * noise / information
         return unshrunk**2 * (unshrunk**2 > chance)
+
+
+def _invert_in_place(lower: np.ndarray) -> np.ndarray:
+    """The inverse of a lower triangular matrix, by forward substitution in blocks."""
+    blocks = spans(len(lower), _BLOCK_ROWS)
+    for place, rows in enumerate(blocks):
+        for columns in blocks[:place]:
+            between = slice(columns.start, rows.start)
+            lower[rows, columns] = lower[rows, between] @ lower[between, columns]
+        lower[rows, rows] = scipy.linalg.lapack.dtrtri(lower[rows, rows], lower=1)[0]
+        lower[rows, : rows.start] = -lower[rows, rows] @ lower[rows, : rows.start]
+    return lower

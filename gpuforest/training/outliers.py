@@ -9,7 +9,7 @@ from gpuforest.data.dataset import Dataset
 from gpuforest.forest.sampling import Stream, some_rows
 from gpuforest.local.equation import Equation
 from gpuforest.training.settings import LocalSettings, Settings
-from gpuforest.training.smoothing import fit_additive, out_of_fold
+from gpuforest.training.smoothing import fit_additive
 from gpuforest.training.train import train
 
 # A suspect lies beyond the 1-99% range of a sample by four such ranges. Or it lies outside that
@@ -64,7 +64,7 @@ def tame_outcomes(
             wild &= _unexplained(signal[rows], fits[rows, 0], median)
         # Trees may part the few rows of a rare cause before they reach it. A sum of terms does not.
         if any_true(wild) and (smoothed := fit_additive(runtime, data, model, settings)):
-            trend = out_of_fold(runtime, data, model, smoothed[0])[rows, 0]
+            trend = smoothed().out_of_fold[rows, 0]
             wild &= _unexplained(signal[rows], median + trend, median)
     if not any_true(wild):
         return y

@@ -91,10 +91,9 @@ def measure_slopes(tuner: Tuner, fits: OutOfBagFits, most_rows: int, start: int 
     chosen = slice(start % step, None, step)
     *parts, places = np.hsplit(fits.read(read, chosen), blocks.regressors * np.arange(1, 4))
     (slopes, variances, second_moments), weights = parts, tuner.weights[chosen]
-    shares = weights / weights.sum()
-    return Slopes(
-        weights, places, slopes, shares @ (slopes**2 * abs(variances)), shares @ second_moments
-    )
+    # Not by BLAS, whose threads the additive model may be limiting just now.
+    means = np.average([slopes**2 * abs(variances), second_moments], axis=1, weights=weights)
+    return Slopes(weights, places, slopes, *means)
 
 
 def penalty_shape(tuner: Tuner, slopes: Slopes, gains: np.ndarray | None = None) -> Penalty:

@@ -1,11 +1,14 @@
 """Fitting the additive model to a sample of rows: once to all of it, and once without each fold."""
 
 import threading
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from gpuforest.backends.layout import Array
 from gpuforest.backends.runtime import Runtime
@@ -30,12 +33,19 @@ _CROSS_FITTED_CLUSTERS = 1000
 _MATRICES = 6  # of the normal equations' size, that one thread needs
 
 _BLAS_THREADS = threading.Lock()  # their number belongs to the whole process
+_thread_pools = cache(ThreadpoolController)  # which searches all loaded libraries
+
+
+class Smoothed(NamedTuple):
+    additive: Additive
+    variances: np.ndarray  # (p,): of each column's term
+    out_of_fold: Array  # (n, 1): each training row's estimate from the fit without its fold
 
 
 def fit_additive(
     runtime: Runtime, data: Dataset, model: LocalModel, settings: Settings
-) -> tuple[Additive, np.ndarray] | None:
-    """The fit to `model`'s y, and the variance of each column's term. None if there is no fit.
+) -> Callable[[], Smoothed] | None:
+    """Start the fit to `model`'s y, and return what waits for it. None if there is no fit.
 
     Only columns that may be split can bend, or be taken as categories.
     """
@@ -67,24 +77,36 @@ def fit_additive(
     features = len(columns) - len(categories)
     design = Design.of(runtime, bases, features, locate, y / scale, weights, sample_folds, _FOLDS)
     cross_fitted = data.n_clusters <= max(_CROSS_FITTED_CLUSTERS, len(columns) ** 2)
-    # One thread for BLAS, so that rounding does not depend on how many it has.
-    with _BLAS_THREADS, threadpool_limits(1, "blas"):
-        heights, masses = _solve(runtime, design, bases, cross_fitted)
 
-    # Terms are centred, and leave the intercept to the forest. A gap that no row had counts as 0.
+    @runtime.in_background
+    def solved() -> tuple[np.ndarray, np.ndarray]:
+        # One thread for BLAS, so that rounding does not depend on how many it has.
+        with _BLAS_THREADS, _thread_pools().limit(limits=1, user_api="blas"):
+            return _solve(runtime, design, bases, cross_fitted)
+
+    @cache
+    def smoothed() -> Smoothed:
+        heights, variances = _centred(*solved(), offsets)
+        heights = np.pad(scale * heights, [(0, 0), (0, 1)])
+        additive = Additive(terms, backend.asarray(heights), backend.asarray(1 + folds))
+        by_column = np.bincount(columns, scale**2 * variances, len(allowed))
+        return Smoothed(additive, by_column, _out_of_fold(runtime, data, model, additive))
+
+    return smoothed
+
+
+def _centred(
+    heights: np.ndarray, masses: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Terms that leave the intercept to the forest, and their variances."""
     starts = offsets[:-1]
-    heights -= np.add.reduceat(heights * masses, starts, axis=1).repeat(np.diff(offsets), axis=1)
-    heights[:, starts] *= masses[starts] > 0
-    heights *= scale
-    variances = np.zeros(len(allowed))
-    variances[columns] = np.add.reduceat(heights[0] ** 2 * masses, starts)
-    heights = np.pad(heights, [(0, 0), (0, 1)])
-    return Additive(terms, backend.asarray(heights), backend.asarray(1 + folds)), variances
+    means = np.add.reduceat(heights * masses, starts, axis=1)
+    heights = heights - means.repeat(np.diff(offsets), axis=1)
+    heights[:, starts] *= masses[starts] > 0  # a gap that no row had counts as 0
+    return heights, np.add.reduceat(heights[0] ** 2 * masses, starts)
 
 
-def out_of_fold(runtime: Runtime, data: Dataset, model: LocalModel, additive: Additive) -> Array:
-    """(n, 1): each training row's estimate from the fit without its fold."""
-
+def _out_of_fold(runtime: Runtime, data: Dataset, model: LocalModel, additive: Additive) -> Array:
     def fits(span: slice) -> Array:
         rows = runtime.xp.arange(span.start, span.stop, dtype=np.int32)
         places = _locate(runtime, data, model, additive.terms, rows)
@@ -130,7 +152,7 @@ def _solve(
     """`Additive.heights` without the spare slot, and each slot's share of the rows."""
     onto = scipy.sparse.block_diag([*(basis.heights for basis in bases), np.eye(2)], "csr")
     components = scipy.linalg.block_diag(*(basis.components for basis in bases))
-    transform, total = onto[design.slots].T.tocsr(), design.grams.sum(axis=0)
+    transform, total = onto[design.slots].T.toarray("C"), design.grams.sum(axis=0)
     whole = Normal.of(design.moments(total, transform))
     shared = whole.best_ratios(components)
     coefficients, live, _ = whole.factor(shared)

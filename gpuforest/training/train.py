@@ -25,7 +25,7 @@ from gpuforest.training.penalty import PenaltyChoice, choose_penalty
 from gpuforest.training.pilots import Candidate, choose_trees
 from gpuforest.training.screening import choose_features
 from gpuforest.training.settings import LocalSettings, Settings, splittable
-from gpuforest.training.smoothing import fit_additive, out_of_fold
+from gpuforest.training.smoothing import fit_additive
 from gpuforest.training.tuning import Tuner, tuning_rows
 
 # Tuning needs rows out of bag. If trees draw more than this share, it grows so many that draw less.
@@ -125,18 +125,16 @@ def _train_local_forest(
     model = _local_model(runtime, data, equation, local, columns, rows)
     base = Tuner(runtime, model, rows, local.penalty, local.ridge)
     smoothed = fit_additive(runtime, data, model, settings) if any(local.additive_shares) else None
-    additive, variances = smoothed or (None, 0.0)
-    trend = out_of_fold(runtime, data, model, additive) if additive else 0.0
     specs = _by_rule(runtime, plain, model, local)
 
     def candidate(rule: str, share: float) -> Candidate:
-        if not share:
+        if not (smoothed and share):
             return Candidate(rule, base, specs[rule])
-        y = data.mask(runtime, equation.outcomes - share * trend)
+        y = data.mask(runtime, equation.outcomes - share * smoothed().out_of_fold)
         tuner = replace(base, model=_with_y(runtime, model, y[:, 0], rows), additive_share=share)
         return Candidate(rule, tuner, specs[rule].with_targets(y))
 
-    sizes, shares = settings.leaf_rows(data.n_kept), local.additive_shares if additive else (0.0,)
+    sizes, shares = settings.leaf_rows(data.n_kept), local.additive_shares if smoothed else (0.0,)
     (rule, tuner, spec), forecast = choose_trees(candidate, tuple(specs), shares, sizes, settings)
     model, share = tuner.model, tuner.additive_share
 
@@ -162,13 +160,14 @@ def _train_local_forest(
 
     model.penalty = map_arrays(best.choice.penalty, runtime.backend.asarray)
     fitted = FittedForest(best.forest, [model], data.weights, model.blocks.reported)
-    if additive and share:
-        fitted.additive = replace(additive, heights=share * additive.heights)
     explained = explained_variances(runtime, model, rule, best.gains, best.choice.slopes)
-    # The forest has seen what the additive model left of each trend, which is (1 - share)² of it.
-    importances = as_shares(explained + (1 - (1 - share) ** 2) * variances)
+    if smoothed and share:
+        additive, variances, _ = smoothed()
+        fitted.additive = replace(additive, heights=share * additive.heights)
+        # The forest has seen what that left of each trend, which is (1 - share)² of it.
+        explained = explained + (1 - (1 - share) ** 2) * variances
     found = tuner.finds_signal(best.choice.errors), tuner.finds_misses(best.choice.errors)
-    fitted.report = Report(importances, best.leaf, rule, share, *found, tuner.table())
+    fitted.report = Report(as_shares(explained), best.leaf, rule, share, *found, tuner.table())
     return fitted
 
 

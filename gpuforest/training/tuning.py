@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -76,7 +77,7 @@ class Tuner:
             return self.model.estimates(batch, together).swapaxes(0, 1)
 
         (y, exposures), estimates = self._outcomes, fits.read(read, penalties=len(penalties))
-        return (y[:, None] - (estimates * exposures[:, None, :]).sum(axis=2)).T
+        return y - np.einsum("rpe,re->pr", estimates, exposures, order="C")
 
     @cached_property
     def _outcomes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +118,7 @@ class Tuner:
         The least error alone is a poor guide where a curve is flat: it is noisy, and leans to light
         penalties, whose shape was learnt from the same rows.
         """
-        means = np.array([self.mean(row) for row in errors])
+        means = self.mean(errors)
         if not means.min() > 0:  # an exact fit, or no row out of bag
             return 1.0 * ~(means > means.min())
         weights = self.weights[~np.isnan(errors[0])]
@@ -130,9 +131,12 @@ class Tuner:
         level = _LEVEL_FOR_EFFECTS if self.model.blocks.treatments else 0.5
         return int(np.searchsorted(cumulative, level * cumulative[-1]))
 
-    def mean(self, errors: np.ndarray) -> float:
-        known = ~np.isnan(errors)
-        return np.average(errors[known], weights=self.weights[known]) if known.any() else np.nan
+    def mean(self, errors: np.ndarray) -> Any:
+        """Along the last axis, of the errors that are known. NaN if none is."""
+        unknown = np.isnan(errors)
+        sums = np.einsum("...r,r", np.where(unknown, 0.0, errors), self.weights)
+        with np.errstate(invalid="ignore"):
+            return sums / np.einsum("...r,r", ~unknown, self.weights)
 
     def standard_error(self, errors: np.ndarray) -> float:
         weights = self.weights * ~np.isnan(errors)
@@ -142,10 +146,8 @@ class Tuner:
     def record(
         self, forest: str, rule: str, size: int, penalties: list[Penalty], errors: np.ndarray
     ) -> None:
-        for penalty, row in zip(penalties, errors, strict=True):
-            self.results.append(
-                (forest, rule, self.additive_share, size, penalty.ridge, self.mean(row))
-            )
+        for penalty, error in zip(penalties, self.mean(errors), strict=True):
+            self.results.append((forest, rule, self.additive_share, size, penalty.ridge, error))
 
     def table(self) -> dict[str, np.ndarray]:
         names = ("forest", "split_rule", "additive", "min_samples_leaf", "ridge", "error")

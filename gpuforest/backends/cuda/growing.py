@@ -36,6 +36,7 @@ _ASSEMBLE = Kernels("assemble")
 # What large nodes' histograms may take for each row, and spilled workspaces for each tree.
 _HISTOGRAM_BYTES = 16
 _SPILLED_BYTES = 2**23
+_ROWS_PER_PLACE = 64  # in the first queues
 
 
 def _slot_shift(rules: Rules) -> int:
@@ -93,28 +94,40 @@ class _Grower:
             "n_rows": n_rows,
         }
         self.growth = self.kernels.pack("Growth", growth)
+        self.works = {tier: self._work(tier) for tier in TIERS}  # without memory to spill to
 
     def grow(self, stop: np.ndarray) -> None:
-        queues = self._queues(self.trees)
+        queues = self._queues(max(self.trees, self.rows // _ROWS_PER_PLACE))
         arguments = {"growth": self.growth, "queues": queues, "root_masses": self.root_masses}
         self.kernels.launch("plant_roots", self.trees, TILE.threads, **arguments)
         while not stop[0] and any(counts := queues.members["counts"].tolist()):
-            waiting, (_, *middling, large) = queues.members["nodes"], counts
-            if depth_first := not large and _too_few(sum(middling)):
-                # All that is left for the next level is small nodes, of two rows or more.
-                queues = self._queues(min(TILE_ROWS * sum(middling), self.rows) // 2, tiers=1)
+            *_, large = counts
+            nodes = queues.members["nodes"][-1, :large]
+            if large and max(counts) + 2 * large <= queues.members["capacity"]:
+                # The other tiers wait while they have room, for fewer and fuller launches.
+                nodes, queues.members["counts"][-1] = nodes.copy(), 0
             else:
-                queues = self._queues(2 * (sum(middling) + large))
-            for place, tier in enumerate(TIERS):
-                if count := counts[place]:
-                    kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
-                    nodes = {"nodes": waiting[place, :count], "count": count, "queues": queues}
-                    self._launch_tier(kernel, tier, count, **nodes, depth_first=depth_first)
-            if not (large or any(middling)):  # small nodes leave nothing behind
+                queues = self._split_in_blocks(queues.members["nodes"], counts)
+            if not any(counts[1:]):  # small nodes leave nothing behind
                 return
             wave = max(self.trees, _HISTOGRAM_BYTES * self.rows // (8 * self.build.histogram_cells))
             for span in spans(large, wave):
-                self._split_large_nodes(waiting[-1, span], queues)
+                self._split_large_nodes(nodes[span], queues)
+
+    def _split_in_blocks(self, waiting: Array, counts: list[int]) -> Packed:
+        """All but the large nodes. Returns the next level's queues, with room for those too."""
+        _, *middling, large = counts
+        if depth_first := not large and _too_few(sum(middling)):
+            # All that is left for the next level is small nodes, of two rows or more.
+            queues = self._queues(min(TILE_ROWS * sum(middling), self.rows) // 2, tiers=1)
+        else:
+            queues = self._queues(2 * (sum(middling) + large))
+        for place, tier in enumerate(TIERS):
+            if count := counts[place]:
+                kernel = "grow_small_nodes" if tier is SMALL else "split_middling_nodes"
+                nodes = {"nodes": waiting[place, :count], "count": count, "queues": queues}
+                self._launch_tier(kernel, tier, count, **nodes, depth_first=depth_first)
+        return queues
 
     def _queues(self, capacity: int, tiers: int = len(TIERS) + 1) -> Packed:
         queues = {
@@ -139,10 +152,12 @@ class _Grower:
 
     def _launch_tier(self, kernel: str, tier: Tier, blocks: int, **arguments: Any) -> None:
         """Launch a kernel whose blocks each need a workspace, with no more than have room."""
-        if spilled := self.build.spilled_bytes(tier):
+        work = self.works[tier]
+        if spilled := work.members["spilled_width"]:
             room = self.trees * max(1, _SPILLED_BYTES // spilled)
             blocks = min(blocks, room, resident_blocks(tier.threads))
-        arguments |= {"growth": self.growth, "work": self._work(tier, blocks)}
+            work = self._work(tier, blocks)
+        arguments |= {"growth": self.growth, "work": work}
         shared_bytes = self.build.shared_bytes(tier)
         self.kernels.launch(kernel, blocks, tier.threads, shared_bytes, **arguments)
 
@@ -162,7 +177,7 @@ class _Grower:
             "count": count,
         }
         large = self.kernels.pack("LargeNodes", members)
-        arguments = {"growth": self.growth, "work": self._work(TILE), "large": large}
+        arguments = {"growth": self.growth, "work": self.works[TILE], "large": large}
         blocks = min(tiles, resident_blocks(TILE.threads))
 
         launch("open_large_nodes", count, TILE.threads, **arguments)

@@ -94,13 +94,12 @@ def _dtype(module: str, field: Field) -> np.dtype:
 
 
 def _by_value(value: Any, dtype: np.dtype) -> np.ndarray:
-    """CuPy passes a host array of one element by value.
+    """A struct as a host array of one element, which CuPy passes by value.
 
-    A struct goes as plain bytes. To give CuPy an address, NumPy would otherwise list all its
+    It goes as plain bytes. To give CuPy an address, NumPy would otherwise list all its
     members, which takes several times as long as the launch.
     """
-    array = np.array([value], dtype)
-    return array.view((np.void, dtype.itemsize)) if dtype.names else array
+    return np.array([value], dtype).view((np.void, dtype.itemsize))
 
 
 class Packed(NamedTuple):
@@ -158,6 +157,8 @@ class Kernels:
             value = self._value(field, arguments, device)
             if field.is_pointer:
                 packed.append(arguments[field.name] if value else None)
+            elif field.type in _NUMBERS:
+                packed.append(_NUMBERS[field.type](value))
             else:
                 packed.append(_by_value(value, _dtype(self.name, field)))
         function = _kernel(self.code, self.options, kernel)
