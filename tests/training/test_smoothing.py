@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import multivariate_normal
 from sklearn.metrics import r2_score
 
-from gpuforest.training.evidence import Normal
+from gpuforest.training.evidence import Normal, _invert_in_place
 from tests.common import make, messy, rmse, smooth
 
 
@@ -27,6 +27,13 @@ def test_coefficients_are_those_of_a_dense_ridge():
     stacked = np.r_[np.c_[X, np.ones(80)], np.eye(6, 7) / np.sqrt(ratios)[:, None]]
     expected = np.linalg.lstsq(stacked, np.r_[y, np.zeros(6)])[0][:6]
     np.testing.assert_allclose(normal_equations(X, y).factor(ratios)[0], expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("size", [1, 96, 300])
+def test_a_cholesky_factor_is_inverted(size):
+    x = np.random.default_rng(0).normal(size=(2 * size, size))
+    lower = np.linalg.cholesky(x.T @ x)
+    np.testing.assert_allclose(_invert_in_place(lower.copy()) @ lower, np.eye(size), atol=1e-13)
 
 
 def test_the_prior_is_near_the_peak_of_the_evidence_and_drops_noise():

@@ -143,6 +143,16 @@ def test_middling_nodes_grow_alike_by_level_and_depth_first(name, depth_first, m
     assert_same_forest(problem(**{**CART, **FITTED}[name]))
 
 
+@pytest.mark.parametrize("rows_per_place", [64, 1500, 10**9], ids=["all", "some", "none"])
+def test_smaller_nodes_wait_for_large_ones_while_they_have_room(rows_per_place, monkeypatch):
+    monkeypatch.setattr("gpuforest.backends.cuda.growing._ROWS_PER_PLACE", rows_per_place)
+    case = problem(LARGE, columns=1, trees=2, draws="all", max_depth=9)
+    # Each split peels a few rows off the root, so the small nodes pile up beside a large one.
+    ranks = np.arange(LARGE)[:, None]
+    X_binned, targets = (1 + ranks // 8).astype(np.uint16), 9.0 ** -(ranks // 8) * (1 + ranks % 2)
+    assert_same_forest(case._replace(training=Training(X_binned, targets, *case.training[2:])))
+
+
 @pytest.mark.parametrize(
     "transform",
     [
