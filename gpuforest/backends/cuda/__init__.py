@@ -1,5 +1,6 @@
 """The CUDA back end: CuPy for arrays, and the sources in kernels/ for the hot loops."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -20,6 +21,8 @@ _BINNING, _LOOKUP, _GRAM = Kernels("binning"), Kernels("lookup"), Kernels("spars
 # Trees, and trees times rows, that fill any card and keep the counts of nodes and tiles in an int.
 _BATCH_TREES, _BATCH_ROWS = 4096, 2**28
 _LEAST_CAPABILITY = 75  # Turing, the first with 64 KiB of shared memory that CUDA 13 supports
+# Sources without options that a fit comes to after grow.cu, which takes as long as all of them.
+_COMPILED_AHEAD = ("assemble", "leaves", "lookup", "solve", "sparse_gram")
 _NOT_INITIALISED = 3  # CUDA's error in a forked child
 
 
@@ -34,7 +37,10 @@ def checked_backend(index: int, process: int) -> "CudaBackend":
                     f"its compute capability is {capability / 10}, and the kernels need "
                     f"{_LEAST_CAPABILITY / 10}."
                 )
-            check_results(backend)
+            with ThreadPoolExecutor(len(_COMPILED_AHEAD), "gpuforest") as pool:
+                for name in _COMPILED_AHEAD:  # one that fails here raises when it is launched
+                    pool.submit(Kernels(name).compile, index)
+                check_results(backend)
     except cupy.cuda.runtime.CUDARuntimeError as error:
         if error.status != _NOT_INITIALISED:
             raise UnusableDevice(f"{error}.") from error

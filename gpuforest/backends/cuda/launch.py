@@ -124,6 +124,11 @@ class Kernels:
     def code(self) -> str:
         return _joined(sources.source(self.name), _size_assertions(self.name, self.stored))
 
+    def compile(self, device: int) -> None:
+        """Ahead of the first launch, from any thread."""
+        with cupy.cuda.Device(device):
+            _kernel(self.code, self.options, sources.kernels(self.name)[0])
+
     def sizeof(self, struct: str) -> int:
         assert struct in self.stored
         return _dtype(self.name, Field("", struct, False)).itemsize
