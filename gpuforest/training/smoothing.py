@@ -86,7 +86,7 @@ def fit_additive(
 
     @cache
     def smoothed() -> Smoothed:
-        heights, variances = _centred(*solved(), offsets)
+        heights, variances = _centred(*solved(), offsets, features)
         heights = np.pad(scale * heights, [(0, 0), (0, 1)])
         additive = Additive(terms, backend.asarray(heights), backend.asarray(1 + folds))
         by_column = np.bincount(columns, scale**2 * variances, len(allowed))
@@ -96,13 +96,18 @@ def fit_additive(
 
 
 def _centred(
-    heights: np.ndarray, masses: np.ndarray, offsets: np.ndarray
+    heights: np.ndarray, masses: np.ndarray, offsets: np.ndarray, features: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Terms that leave the intercept to the forest, and their variances."""
     starts = offsets[:-1]
     means = np.add.reduceat(heights * masses, starts, axis=1)
+    # A gap that no row had is either a missing value, and so average, or a new level. That gets
+    # the prior's height, as did the levels that some fit had not seen when the forest learnt what
+    # they lack. By Good and Turing, the number of those is the odds of a new level.
+    unseen = np.add.reduceat((heights == 0).any(axis=0), starts) - 1  # less the gap itself
+    unseen[:features] = 0
     heights = heights - means.repeat(np.diff(offsets), axis=1)
-    heights[:, starts] *= masses[starts] > 0  # a gap that no row had counts as 0
+    heights[:, starts] *= np.where(masses[starts] > 0, 1, unseen / np.maximum(unseen + 1, 1))
     return heights, np.add.reduceat(heights[0] ** 2 * masses, starts)
 
 

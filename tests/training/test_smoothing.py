@@ -64,6 +64,25 @@ def test_curves_levels_gaps_and_sentinels_are_recovered(device):
     assert model.feature_importances_.min() > 0.2
 
 
+def test_a_new_level_is_predicted_as_the_lone_ones_were():
+    """Two large makers build airliners. Small ones build light aircraft, many just one."""
+    rng = np.random.default_rng(0)
+    maker = np.r_[rng.integers(2, size=900), 2 + np.arange(100) // 4, 100 + np.arange(40)]
+    seats = np.where(maker < 2, 150, 4) + rng.normal(size=len(maker))
+    X = pd.DataFrame({"maker": pd.Categorical(maker), "light": maker >= 2})
+    new = pd.DataFrame({"maker": [999], "light": [True]})
+    model = make("local", 40, additive=1, linear_features=[]).fit(X, seats)
+    assert abs(model.predict(new)[0] - 4) < 10
+
+
+def test_a_gap_is_average_where_all_levels_are_common():
+    rng = np.random.default_rng(0)
+    level = rng.choice(3, 1000, p=[0.8, 0.1, 0.1])
+    y = rng.normal(10 * level, 0.1)
+    model = additive(categorical_features=[0]).fit(level[:, None], y)
+    assert model.predict([[np.nan]])[0] == pytest.approx(y.mean(), abs=0.1)
+
+
 def test_a_row_has_no_say_in_its_own_fit_or_its_groups():
     X, y, arguments = messy(400)
     own = arguments["groups"] == arguments["groups"][0]
